@@ -1,58 +1,331 @@
-"""Print how this GPU behaves on each point that the emulator models. Run it on real hardware and compare."""
+"""Prints whether this GPU behaves as the emulator does on each point that it models. Run it on real hardware.
 
+`python assumptions.py` checks them all, each in a process of its own. `python assumptions.py NAME` checks one, in this
+process, which must have that assumption's variables.
+"""
+
+import ctypes
+import json
 import os
 import subprocess
 import sys
+import time
+import traceback
+from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 
-PRELUDE = """
-import ctypes, os, subprocess, sys, torch, torch.nn.functional as F
-def works(action):
+READER = Path(__file__).with_name("reader.py")
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+# A card ignores this. It keeps the emulator's fault in flight for as long as `_sleep` keeps a card's.
+LATE = {"EMU_GPU_LAG": "1000", "EMU_GPU_LAG_MS": "60000"}
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NOT_READY, ASSERT, NOT_PERMITTED = 1, 2, 201, 600, 710, 800
+MIB = 1 << 20
+VARIABLES = {}
+
+
+def assumption(**variables):
+    def register(check):
+        VARIABLES[check.__name__] = variables
+        return check
+
+    return register
+
+
+def error_of(action):
     try:
         action()
-    except RuntimeError:
-        return False
-    return True
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def works(action):
+    return error_of(action) is None
+
+
 def launch_bad_kernel():
-    return F.embedding(torch.tensor([9], device="cuda"), torch.ones(2, 2, device="cuda"))
+    return F.embedding(bad_id, table)
+
+
 def kill_context():
     assert not works(lambda: launch_bad_kernel().cpu())
-def free_gib():
-    code = "import torch; print(torch.cuda.mem_get_info()[0] / 2**30)"
-    return float(subprocess.check_output([sys.executable, "-c", code]))
-x = torch.ones(2**28, device="cuda")
-works(lambda: F.embedding(torch.tensor([0], device="cuda"), torch.ones(2, 2, device="cuda")).cpu())
-"""
-BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1"}
-# question, extra environment, code that prints the answer, the emulator's answer
-QUESTIONS = [
-    ("a bad launch returns normally", {}, "print(works(launch_bad_kernel))", True),
-    ("... with blocking set at start", BLOCKING, "print(works(launch_bad_kernel))", False),
-    (
-        "... with blocking set late",
-        {},
-        "os.environ['CUDA_LAUNCH_BLOCKING'] = '1'; print(works(launch_bad_kernel))",
-        True,
-    ),
-    ("dead context: values readable", {}, "kill_context(); print(works(x.cpu))", False),
-    ("dead context: shape readable", {}, "kill_context(); print(works(lambda: (x.shape, x.dtype, x.device)))", True),
-    ("dead context: memory_allocated works", {}, "kill_context(); print(works(torch.cuda.memory_allocated))", True),
-    ("dead context: RNG state readable", {}, "kill_context(); print(works(torch.cuda.get_rng_state))", False),
-    ("dead context: a new process can use the GPU", {}, "kill_context(); print(free_gib() > 0)", True),
-    ("dead context: keeps its memory", {}, "a = free_gib(); kill_context(); print(free_gib() < a + 0.5)", True),
-    (
-        "dead context: a reset frees its memory",
-        {},
-        "kill_context(); a = free_gib(); ctypes.CDLL('libcuda.so.1').cuDevicePrimaryCtxReset_v2(0); "
-        "print(free_gib() > a + 0.5)",
-        True,
-    ),
-]
 
-differing = 0
-for question, environment, code, emulated in QUESTIONS:
-    program = f"{PRELUDE}{code}; sys.stdout.flush(); os._exit(0)"
-    run = subprocess.run([sys.executable, "-c", program], env=os.environ | environment, capture_output=True, text=True)
-    answer = run.stdout.strip() or f"crashed: {run.stderr.strip()[-200:]}"
-    differing += answer != str(emulated)
-    print(f"{question:48} {answer}{'' if answer == str(emulated) else '   <- differs from the emulator'}", flush=True)
-sys.exit(differing > 0)
+
+def fall_behind():
+    """Keeps the GPU busy for a third of a second or so, while the host queues more."""
+    torch.cuda._sleep(500_000_000)
+
+
+def numbers(start=0):
+    return torch.arange(start, start + 4, dtype=torch.int32, device="cuda")
+
+
+def address(tensor):
+    return c_uint64(tensor.data_ptr())
+
+
+def ask_reader(*request, **options):
+    """What a process without torch gets: a value, or the driver's error code."""
+    command = [sys.executable, "-S", READER, *map(str, request)]
+    return json.loads(subprocess.check_output(command, **options))
+
+
+def free_mib():
+    return ask_reader("free") / MIB
+
+
+def export(tensor):
+    """The handle of the tensor's segment, and its offset there."""
+    start, size, handle = c_uint64(), c_size_t(), ctypes.create_string_buffer(64)
+    assert driver.cuMemGetAddressRange_v2(byref(start), byref(size), address(tensor)) == 0
+    assert driver.cuIpcGetMemHandle(handle, start) == 0
+    return handle.raw.hex(), tensor.data_ptr() - start.value
+
+
+def handle_error(tensor):
+    return driver.cuIpcGetMemHandle(ctypes.create_string_buffer(64), address(tensor))
+
+
+def poll(query):
+    """The first answer other than "not ready"."""
+    deadline = time.monotonic() + 20
+    while (answer := query()) == NOT_READY and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return answer
+
+
+def as_code(query):
+    try:
+        return 0 if query() else NOT_READY
+    except RuntimeError as error:
+        return ASSERT if "device-side assert" in str(error) else str(error)
+
+
+@assumption()
+def a_bad_launch_returns_normally():
+    assert works(launch_bad_kernel)
+
+
+@assumption(CUDA_LAUNCH_BLOCKING="1")
+def a_bad_launch_raises_with_blocking_set_at_the_start():
+    assert not works(launch_bad_kernel)
+
+
+@assumption()
+def blocking_set_late_does_nothing():
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    assert works(launch_bad_kernel)
+
+
+@assumption()
+def a_dead_context_gives_metadata_and_no_values():
+    values = numbers()
+    pointer, allocated = values.data_ptr(), torch.cuda.memory_allocated()
+    kill_context()
+    assert not works(values.cpu)
+    assert (values.shape, values.dtype, values.device.type, values.data_ptr()) == ((4,), torch.int32, "cuda", pointer)
+    assert torch.cuda.memory_allocated() >= allocated
+    assert any(0 <= pointer - each["address"] < each["total_size"] for each in torch.cuda.memory_snapshot())
+
+
+@assumption()
+def a_dead_context_gives_the_generators_seed_and_not_its_state():
+    generator = torch.cuda.default_generators[0].manual_seed(5)
+    kill_context()
+    assert generator.initial_seed() == 5
+    assert not works(generator.get_state) and not works(generator.get_offset)
+
+
+@assumption()
+def a_dead_context_keeps_its_memory_until_a_reset():
+    _held = torch.empty(1024 * MIB, dtype=torch.uint8, device="cuda")
+    before = free_mib()
+    kill_context()
+    assert 0 < free_mib() < before + 512
+    driver.cuDevicePrimaryCtxReset_v2(0)
+    assert free_mib() > before + 512
+
+
+@assumption()
+def exec_frees_a_dead_contexts_memory():
+    _held = torch.empty(1024 * MIB, dtype=torch.uint8, device="cuda")
+    before = ask_reader("free")
+    kill_context()
+    free = f"int(subprocess.check_output([sys.executable, '-S', {str(READER)!r}, 'free']))"
+    program = f"import subprocess, sys; assert {free} > {before + 512 * MIB}"
+    os.execv(sys.executable, [sys.executable, "-S", "-c", program])
+
+
+@assumption()
+def a_dead_context_refuses_the_drivers_calls():
+    values, spare = numbers(), c_uint64()
+    assert driver.cuMemAlloc_v2(byref(spare), c_size_t(MIB)) == 0
+    kill_context()
+    assert (handle_error(values), driver.cuMemFree_v2(spare), driver.cuStreamQuery(None)) == (ASSERT,) * 3
+
+
+@assumption()
+def a_new_thread_has_no_current_context():
+    from concurrent.futures import ThreadPoolExecutor
+
+    def query_before_and_after():
+        before, context = driver.cuStreamQuery(None), c_void_p()
+        driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+        driver.cuCtxPushCurrent_v2(context)
+        inside = driver.cuStreamQuery(None)
+        driver.cuCtxPopCurrent_v2(byref(context))
+        return before, inside, driver.cuStreamQuery(None)
+
+    assert ThreadPoolExecutor().submit(query_before_and_after).result() == (INVALID_CONTEXT, 0, INVALID_CONTEXT)
+
+
+@assumption()
+def a_handle_taken_before_the_fault_opens_after_it_in_another_process():
+    values = numbers()
+    handle = export(values)
+    values += 10
+    kill_context()
+    assert ask_reader("block", *handle) == [10, 11, 12, 13]
+
+
+@assumption()
+def a_handle_does_not_open_in_its_own_process():
+    class Handle(ctypes.Structure):
+        _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+    handle = Handle.from_buffer_copy(bytes.fromhex(export(table)[0]))
+    assert driver.cuIpcOpenMemHandle_v2(byref(c_uint64()), handle, 1) != 0
+
+
+@assumption()
+def the_handle_of_a_freed_segment_does_not_open():
+    handle = export(torch.ones(8 * MIB, dtype=torch.int32, device="cuda"))
+    assert ask_reader("block", *handle) == [1] * 4
+    torch.cuda.empty_cache()
+    _successor = torch.full((8 * MIB,), 2, dtype=torch.int32, device="cuda")
+    assert ask_reader("block", *handle) == NOT_PERMITTED
+
+
+@assumption()
+def the_reader_needs_room_for_a_context():
+    handle = export(table)
+    _ballast = torch.empty(torch.cuda.mem_get_info()[0] - 32 * MIB, dtype=torch.uint8, device="cuda")
+    assert ask_reader("block", *handle) == OUT_OF_MEMORY
+
+
+@assumption(**LATE)
+def nothing_runs_behind_a_fault():
+    changed, overwritten, pinned = numbers(), numbers(), torch.ones(4, dtype=torch.int32).pin_memory()
+    changed.add_(1).mul(7)  # A card loads a kernel at its first launch, and may wait then.
+    fall_behind()
+    launch_bad_kernel()
+    changed.add_(1)
+    overwritten.copy_(pinned, non_blocking=True)
+    made = changed * 1000
+    handles = [export(each) for each in (changed, overwritten, made)]
+    assert not works(torch.cuda.synchronize)
+    changed, overwritten, made = (ask_reader("block", *handle) for handle in handles)
+    assert changed == [1, 2, 3, 4] and overwritten == [0, 1, 2, 3]
+    assert made not in ([1000, 2000, 3000, 4000], [2000, 3000, 4000, 5000])
+
+
+@assumption(**LATE)
+def a_stream_write_lands_only_before_the_fault():
+    on_host, on_device = c_void_p(), c_uint64()
+    assert driver.cuMemHostAlloc(byref(on_host), c_size_t(64), 3) == 0
+    assert driver.cuMemHostGetDevicePointer_v2(byref(on_device), on_host, 0) == 0
+    fall_behind()
+    assert driver.cuStreamWriteValue32_v2(None, on_device, 1, 0) == 0
+    launch_bad_kernel()
+    assert driver.cuStreamWriteValue32_v2(None, on_device, 2, 0) == 0
+    assert not works(torch.cuda.synchronize)
+    assert c_uint32.from_address(on_host.value).value == 1
+
+
+@assumption(**LATE)
+def asking_the_stream_reveals_a_fault():
+    fall_behind()
+    assert driver.cuStreamQuery(None) == NOT_READY
+    assert poll(lambda: driver.cuStreamQuery(None)) == 0
+    fall_behind()
+    launch_bad_kernel()
+    assert not torch.cuda.current_stream().query()
+    assert poll(lambda: as_code(torch.cuda.current_stream().query)) == ASSERT
+
+
+@assumption(**LATE)
+def asking_an_event_reveals_a_fault():
+    earlier, later = torch.cuda.Event(), torch.cuda.Event()
+    earlier.record()
+    earlier.synchronize()
+    fall_behind()
+    launch_bad_kernel()
+    later.record()
+    assert earlier.query() and not later.query()
+    assert poll(lambda: as_code(later.query)) == ASSERT
+
+
+@assumption(**EXPANDABLE)
+def an_expandable_segment_has_no_handle_but_its_page_is_exported_after_the_fault():
+    values, page, descriptor = numbers(), c_uint64(), c_int()
+    assert handle_error(values) == INVALID_VALUE
+    kill_context()
+    [segment] = torch.cuda.memory_snapshot()
+    assert driver.cuMemRetainAllocationHandle(byref(page), c_void_p(segment["address"])) == 0
+    assert driver.cuMemExportToShareableHandle(byref(descriptor), page, 1, c_uint64(0)) == 0
+    offset = values.data_ptr() - segment["address"]
+    assert ask_reader("page", descriptor.value, offset, pass_fds=[descriptor.value]) == [0, 1, 2, 3]
+
+
+@assumption()
+def the_generators_offset_advances_with_draws_and_determines_them():
+    generator = torch.cuda.default_generators[0]
+    offset, state = generator.get_offset(), generator.get_state()
+    first = F.dropout(torch.rand(64, device="cuda"))
+    assert generator.get_offset() > offset and not first.equal(F.dropout(torch.rand(64, device="cuda")))
+    generator.set_offset(offset)
+    assert first.equal(F.dropout(torch.rand(64, device="cuda")))
+    generator.set_state(state)
+    assert first.equal(F.dropout(torch.rand(64, device="cuda")))
+
+
+@assumption()
+def foreach_raises_the_version_and_fused_adamw_does_not():
+    def raises_version(**kind):
+        weight = torch.ones(4, device="cuda", requires_grad=True)
+        weight.grad, version = torch.ones_like(weight), weight._version
+        torch.optim.AdamW([weight], **kind).step()
+        assert weight[0] < 1
+        return weight._version > version
+
+    assert raises_version(foreach=True) and not raises_version(fused=True)
+
+
+def check_all():
+    differing = 0
+    for name, variables in VARIABLES.items():
+        command = [sys.executable, __file__, name]
+        run = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        print("DIFFERS" if run.returncode else "holds  ", name.replace("_", " "), flush=True)
+        if run.returncode:
+            differing += 1
+            print(run.stdout or run.stderr[-1000:])
+    return differing > 0
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        sys.exit(check_all())
+    import torch
+    from torch.nn import functional as F
+
+    driver = ctypes.CDLL("libcuda.so.1")
+    table, bad_id = torch.ones(2, 2, device="cuda"), torch.tensor([9], device="cuda")
+    F.embedding(bad_id * 0, table).cpu()
+    # A dead context can abort the interpreter's own exit.
+    try:
+        globals()[sys.argv[1]]()
+    except (AssertionError, RuntimeError):
+        print(traceback.format_exc(), flush=True)
+        os._exit(1)
+    os._exit(0)
