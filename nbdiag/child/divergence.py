@@ -6,20 +6,18 @@ from typing import Any
 from nbdiag.checks.guard import Guard
 from nbdiag.model.failure import NOT_FINITE
 from nbdiag.model.fault import Fault
-from nbdiag.protection.divergence import are_finite, trained_by
+from nbdiag.training.divergence import are_finite, trained_by
+from nbdiag.training.steps import StepCount, StepCounter
 
 
 def watch_steps(
     guard: Guard, passed_over: int, finite_after: int, on_fault: Callable[[Fault, BaseException], None]
 ) -> None:
     """Tracing is slow, so it resumes only at the last step after which the kernel saw finite weights."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+    import torch
 
-    steps = 0
-
-    def after_step(optimizer: Any, *_: Any) -> None:
-        nonlocal steps
-        steps += 1
+    def after_step(optimizer: Any, _: StepCount) -> None:
+        steps = counter.steps_in_cell
         if steps >= finite_after:
             guard.pause_trace(False)
         if steps >= passed_over and not are_finite(weights := trained_by(optimizer)):
@@ -27,4 +25,6 @@ def watch_steps(
             on_fault(guard.fault_in_weight(weight, steps), FloatingPointError(NOT_FINITE))
 
     guard.pause_trace(finite_after > 0)
-    register_optimizer_step_post_hook(after_step)
+    counter = StepCounter(lambda *_: None, after_step, on_cpu_too=True)
+    counter.install(torch)
+    counter.begin_cell()

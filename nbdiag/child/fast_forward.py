@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_flatten, tree_map_only
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
@@ -19,8 +18,9 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from nbdiag.child.process_state import restore_generators
 from nbdiag.model.plan import COMPUTED_FIRST, Landing
 from nbdiag.patches import Patches
-from nbdiag.protection.divergence import trained_by
+from nbdiag.training.divergence import trained_by
 from nbdiag.protection.restore import load_at_step
+from nbdiag.training.steps import StepCount, StepCounter
 
 _FETCHED_AHEAD = 8  # steps before the landing from which batches are real, since a loop may draw them early
 _OUTPUTS_KEPT = 16
@@ -40,8 +40,7 @@ class FastForward:
         self.has_landed = False
         self._landing, self._namespace, self._cpu = landing, namespace, cpu
         self._on_passing, self._on_overrun = on_passing, on_overrun
-        self._steps = 0
-        self._stepping: set[int] = set()
+        self._counter = StepCounter(self._before_step, on_cpu_too=cpu)
         self._optimizers: dict[int, Any] = {}
         self._outputs: dict[object, Any] = {}
         self._batches: dict[object, Any] = {}
@@ -52,15 +51,15 @@ class FastForward:
         patches.wrap(DataLoader, "__iter__", _fetching_here)
         patches.wrap(torch.autograd, "backward", functools.partial(self._replaced, self._give_gradients))
         patches.wrap(time, "sleep", functools.partial(self._replaced, lambda: None))
-        patches.wrap(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "update", self._keeping_scale)
-        register_optimizer_step_pre_hook(self._before_step)
-        register_optimizer_step_post_hook(lambda optimizer, *_: self._stepping.discard(id(optimizer)))
+        patches.wrap(torch.amp.GradScaler, "update", self._keeping_scale)
+        self._counter.install(torch)
+        self._counter.begin_cell()
 
-    def _before_step(self, optimizer: Any, *_: Any) -> None:
-        if id(optimizer) in self._stepping:  # A subclass's `step` may call the hooked one of its base.
-            return
-        self._stepping.add(id(optimizer))
-        self._steps += 1
+    @property
+    def _steps(self) -> int:
+        return self._counter.steps_in_cell
+
+    def _before_step(self, optimizer: Any, _: StepCount) -> None:
         # The steps that a scaler skipped were not counted: a few at first, then one each time that it has grown.
         uncounted = 16 + self._steps // 1000 if self._has_scaler else 0
         if self._steps < self._landing.bookmark.step:

@@ -14,7 +14,6 @@ from nbdiag.child.isolation.files import shadow
 from nbdiag.model.messages import Report
 from nbdiag.model.place import is_installed
 from nbdiag.model.rerun import Difference, DifferenceKind
-from nbdiag.protection import folders
 
 _MOST = 5  # reports of one kind for one cell
 # The last is the rerun's own folder. A file system's clock lags, so a carried value can seem older than the rerun.
@@ -64,7 +63,7 @@ def _is_users(path: Path) -> bool:
     """Not the system's, nor in a hidden folder or a cache, where libraries keep and rewrite their own files."""
     if any(path.is_relative_to(folder) for folder in filter(None, map(os.environ.get, _CACHES))):
         return False
-    if path.parent.parent.name == folders.root().name:  # the copy of the training
+    if path.parent.parent.name.startswith("nbdiag.kept"):  # the copy of the training
         return False
     parts = path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) else path.parts
     is_systems = path.parts[1:2] in (("proc",), ("sys",), ("etc",))

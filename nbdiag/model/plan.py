@@ -6,6 +6,7 @@ from typing import Literal
 
 from nbdiag.model.cell import Bookmark
 
+CARRIED = "values"  # the one record in a file of carried values
 COMPUTED_FIRST = 3  # steps that are never passed over: they show the optimizers, and that these get gradients
 
 
@@ -50,10 +51,6 @@ class Plan:
     @property
     def is_full(self) -> bool:
         return self.landing is None and all(step.action == "replay" for step in self.steps)
-
-
-class Rebuilt:
-    """Called in a carried pickle, with a kind of object and its parts, where the child has to build the object."""
 
 
 def carried_file(index: int, group: int, folder: Path = Path()) -> Path:

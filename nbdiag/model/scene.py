@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nbdiag.model.inventory import Inventory
 from nbdiag.model.place import Location
 
 FROM_THE_END = ("index", "index_put", "index_fill", "take", "put")
@@ -127,8 +128,9 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Stock:
-    """What a restart costs: variables whose values were on the GPU, and host values worth saving first."""
+    """What a restart costs. A report from before there was an `inventory` has only the names."""
 
-    lost: tuple[str, ...] = ()
-    worth_saving: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()  # the variables whose values were on the GPU
+    worth_saving: tuple[str, ...] = ()  # those with host values
     cells_to_run: tuple[int, ...] = ()
+    inventory: Inventory | None = None

@@ -18,6 +18,7 @@ from nbdiag.model.cell import Cell
 from nbdiag.model.codec import decode
 from nbdiag.model.failure import Death, Failure
 from nbdiag.notebook.capture.crash_record import CELLS, DUMP, ENDING, MOST_BYTES, digest
+from nbdiag.process_owner import is_running
 from nbdiag.usercode.cell_text import python_of
 from nbdiag.usercode.locations import in_dump
 
@@ -50,7 +51,7 @@ def find(records: list[Path], notebook: str, file_of: Callable[[Cell], str]) -> 
         with suppress(OSError, ValueError, TypeError, KeyError):
             owner, host, pid, _ = record.name.split("-", 3)
             local, has_ending = host == digest(platform.node()), (record / ENDING).exists()
-            if local and psutil.pid_exists(int(pid)) and not has_ending:
+            if local and is_running(int(pid), record) and not has_ending:
                 continue
             restarted = local and not has_ending and not _text(record / DUMP)  # It has nothing to tell.
             if (local or has_ending) and owner == digest(notebook):

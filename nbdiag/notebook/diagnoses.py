@@ -59,6 +59,19 @@ class Diagnoses:
     def make_current(self, opened: OpenDiagnosis) -> None:
         self._opened = [*(other for other in self._opened if other is not opened), opened]
 
+    def adopt(self, answer: Answer, job: Job | None, is_in_journal: bool) -> None:
+        """The last failure of the kernel before this one, whose cells this journal may begin with."""
+        if job is not None and job.cells and is_in_journal:
+            job = replace(self.job(len(job.cells) - 1), cells=job.cells, required=job.required, new_cell=job.new_cell)
+        opened = OpenDiagnosis(self.session, job)
+        diagnosis = replace(answer.diagnosis, restart_needed=False, stock=None)
+        opened.answer = Answer(diagnosis, replace(answer.evidence, context_dead=False, stock=None), answer.verdict)
+        self.make_current(opened)
+
+    def report_late_fault(self, error: RuntimeError) -> None:
+        """The cell raised nothing about the GPU, and yet the context was dead at its end."""
+        self._exception(error, None, len(self.journal.cells) - 1, asked=False)
+
     def after_cell(self, error: BaseException | None, fault: Fault | None, commands: list[Ran], said: str) -> None:
         if isinstance(error, CellFailedError):
             note_last_error("settled")
@@ -111,7 +124,8 @@ class Diagnoses:
             from nbdiag.notebook.probing import probe  # Not before the first answer is on the screen.
 
             with boundary():  # A probe that trips over the user's objects must not cost the rest of the answer.
-                known = probe(known, verdict, error, self.places, self.session.shell.user_ns, self.journal.cells)
+                namespace, forecast = self.session.shell.user_ns, lambda: self.session.recovery.saver.forecast()
+                known = probe(known, verdict, error, self.places, namespace, self.journal.cells, forecast)
             return known
 
         opened.follow(diagnose(evidence, ask_kernel, opened.rerunner(), asked, opened.trials()))
@@ -127,7 +141,7 @@ class Diagnoses:
             required=frozenset({index, *([suspect] if suspect is not None and suspect < index else [])}),
             namespace=self.session.shell.user_ns,
             later=lambda: tuple(self.journal.cells[index + 1 :]),
-            training=lambda: self.session.protection.copy,
+            training=lambda: self.session.protection.for_rerun(index, self.context.dead),
             folder=self.session.shell.starting_dir,
         )
 

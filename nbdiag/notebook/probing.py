@@ -1,15 +1,18 @@
 """Ask the live kernel what it knows about a failure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast, get_args
 
+from nbdiag.boundary import contained
 from nbdiag.causes.engine import dispatch, registry
 from nbdiag.model.cell import Cell
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Verdict
+from nbdiag.model.inventory import Inventory
 from nbdiag.model.place import Locate
-from nbdiag.probes import restart_cost, scene
+from nbdiag.model.scene import Stock
+from nbdiag.probes import scene
 from nbdiag.probes.operand import suspects
 from nbdiag.rerun.plan import cells_to_rebuild
 from nbdiag.usercode.site import CodeSite
@@ -22,6 +25,7 @@ def probe(
     locate: Locate,
     namespace: Mapping[str, Any],
     cells: Sequence[Cell],
+    forecast: Callable[[], Inventory],
 ) -> Evidence:
     frames = scene.frames_of(error.__traceback__) if error is not None else []
     site = CodeSite(frames, locate, namespace)
@@ -32,8 +36,12 @@ def probe(
         kind = None if verdict.confidence == "possible" else cast(suspects.Kind, operand)
         evidence = replace(evidence, suspects=suspects.find(kind, site))
     if evidence.context_dead:
-        found = restart_cost.take(namespace)
-        # Nobody wants to be told to run a cell again that failed on its first line.
-        useful = [cell for cell in cells if cell is cells[-1] or (cell.outcome, cell.stopped_at) != ("failed", 1)]
-        evidence = replace(evidence, stock=replace(found, cells_to_run=cells_to_rebuild(useful, found.lost)))
+        with contained():
+            evidence = replace(evidence, stock=_stock(forecast(), cells))
     return dispatch.gather(verdict.cause, evidence, site, error)
+
+
+def _stock(inventory: Inventory, cells: Sequence[Cell]) -> Stock:
+    # Nobody wants to be told to run a cell again that failed on its first line.
+    useful = [cell for cell in cells if cell is cells[-1] or (cell.outcome, cell.stopped_at) != ("failed", 1)]
+    return Stock(cells_to_run=cells_to_rebuild(useful, inventory.on_gpu), inventory=inventory)

@@ -10,32 +10,35 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbdiag.boundary import boundary, say
 from nbdiag.language import choose
 from nbdiag.model.text import Language
 from nbdiag.notebook.capture.commands import Commands
-from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, notebook_of, records_folder
+from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, digest, notebook_of, records_folder
 from nbdiag.notebook.capture.journal import Journal
 from nbdiag.notebook.capture.stderr_tap import Tap
 from nbdiag.notebook.capture.streams import Listener
 from nbdiag.notebook.context_state import ContextState
 from nbdiag.notebook.last_error import error_of, note_last_error
 from nbdiag.notebook.patched import observe_calls
-from nbdiag.notebook.protection import Protection
+from nbdiag.notebook.keeping.protection import Protection
 from nbdiag.notebook.settings import NbDiag
 from nbdiag.notebook.watch import Watch
 from nbdiag.patches import Patches
 from nbdiag.probes.gc_pause import collector_paused
 from nbdiag.protection import folders
+from nbdiag.recovery.restart import HANDOVER
 from nbdiag.usercode.cell_text import unwrap
 
 if TYPE_CHECKING:
     from nbdiag.model.cell import Cell
     from nbdiag.model.diagnosis import Diagnosis
     from nbdiag.notebook.diagnoses import Diagnoses
-    from nbdiag.notebook.recover import Recovery
+    from nbdiag.notebook.keeping.recover import Recovery
+    from nbdiag.notebook.open_diagnosis import OpenDiagnosis
 
 # One redraw of a tqdm bar, which ends in its timings, and the codes that move between bars.
 _PROGRESS_BAR = re.compile(r"\r[^\r\n]*?\[[\d:]+[<,][^\r\n]*(?:/s|s/\w+)[^\r\n\]]*\]|\x1b\[A")
@@ -53,7 +56,10 @@ class Session:
         observe_calls(self._patches, shell, self.commands, self.journal.recorder)
         self.watch = Watch(self.journal.newest_first, shell)
         self.context = ContextState()
-        self.protection = Protection(self, self._patches)
+        self.kept = folders.KeptFolders(digest(notebook_of(shell)), self._keep_dir)
+        self.protection = Protection(self.settings, self.journal, shell.user_ns, self.kept, self._patches)
+        self.starting_environment = {name: text for name, text in os.environ.items() if name != HANDOVER}
+        self.inherited_cells = 0  # at the journal's start, from the kernels before this one
         self.can_redraw = hasattr(shell, "kernel")  # A terminal cannot.
         self.cell_id: str | None = None  # the front end's name for the newest cell, if it gives one
         self.fresh_runs: dict[int, str | None] = {}  # cells that passed in a fresh process only: entry and cell id
@@ -76,7 +82,7 @@ class Session:
 
     @functools.cached_property
     def recovery(self) -> Recovery:
-        from nbdiag.notebook.recover import Recovery
+        from nbdiag.notebook.keeping.recover import Recovery
 
         return Recovery(self)
 
@@ -89,6 +95,7 @@ class Session:
                 entries[:] = [sources.get(count, "") for count in range(self.shell.execution_count)]
             self._record(cells)
         self.journal.cells[:0] = cells
+        self.inherited_cells += len(cells)
         self.fresh_runs = {index + len(cells): cell_id for index, cell_id in self.fresh_runs.items()}
 
     def last(self) -> Diagnosis | None:
@@ -96,6 +103,9 @@ class Session:
             return None
         diagnosis = current.diagnosis
         return replace(diagnosis, language=self.language, rerun=current.fresh_run or diagnosis.rerun)
+
+    def last_failure(self) -> OpenDiagnosis | None:
+        return self.diagnoses.last_failure if "diagnoses" in vars(self) else None
 
     def open(self) -> None:
         notebook, earlier = notebook_of(self.shell), []
@@ -120,9 +130,10 @@ class Session:
                 scratch.sweep()
                 for died in death.find(earlier, notebook, self._file_of):
                     self.diagnoses.report_death(died)
-        if folders.any_left():
+        if folders.any_left() or self.settings.keep_dir or HANDOVER in os.environ:
             with boundary():
                 self.recovery.at_load()
+        self.settings.observe(self._on_keep_dir, "keep_dir")
 
     def close(self, panels: bool = True) -> None:
         if os.getpid() != self._pid:
@@ -130,7 +141,11 @@ class Session:
         atexit.unregister(self.close)
         self.watch.briefly(None)
         self.watch.turn_off()
-        self.protection.close()
+        is_dead = bool(self.context.ask())
+        self.protection.salvage.close(is_dead)
+        self.protection.forget_rerun_snapshot()
+        # After a failure, the user may be restarting by hand on a panel's advice.
+        self.kept.close(keeps_copy=is_dead or self.last_failure() is not None)
         self.journal.recorder.end()
         self._patches.undo()
         for part in (self._listener, self._tap, vars(self).get("diagnoses") if panels else None):
@@ -174,6 +189,14 @@ class Session:
                 del self.fresh_runs[index]
                 self.journal.amend(index, source="", outcome="ok", seconds=0)
 
+    def _keep_dir(self) -> Path | None:
+        chosen = self.settings.keep_dir
+        return Path(self.shell.starting_dir, Path(chosen).expanduser()) if chosen else None
+
+    def _on_keep_dir(self, _: Any) -> None:
+        with boundary():
+            self.recovery.offer()
+
     def _record(self, cells: Sequence[Cell]) -> None:
         if self.record is not None:
             for cell in cells:
@@ -211,25 +234,29 @@ class Session:
             if note := self.watch.too_old():
                 say(note[self.language])
 
-    def _finish(self, count: int | None, error: BaseException | None) -> str:
+    def _finish(self, count: int | None, error: BaseException | None) -> tuple[str, RuntimeError | None]:
+        """Returns what the cell wrote to `sys.stderr`, and the GPU's error if the context has just been found dead."""
         said = self._listener.close() if self._listener else ""
         self.watch.end_cell()
         cell = self.journal.end(count, error, self.shell.user_ns)
         if self.record is not None:
             self.record.end(cell)
-        self.protection.end_cell()
-        return said
+        return said, self.protection.end_cell(error)
 
     def _end(self, result: Any) -> None:
         error = KeyboardInterrupt() if result is None else error_of(result)
         try:
             fault = self.watch.explain(error) if isinstance(error, Exception) else None
         finally:
-            said = self._finish(result and result.execution_count, error)
+            said, gpu_error = self._finish(result and result.execution_count, error)
         said, commands = said + self._listen(), self.commands.take()
-        if error is not None or commands or _PROGRESS_BAR.sub("", said).strip():
+        if error is not None or commands or (gpu_error is None and _PROGRESS_BAR.sub("", said).strip()):
             self.diagnoses.after_cell(error, fault, commands, said)
-        if (divergence := self.protection.divergence) and not self._has_failure_of_this_cell():
+        if gpu_error is not None and self.context.first_fault is None:
+            self.diagnoses.report_late_fault(gpu_error)
+        if gpu_error is not None:
+            self.recovery.keep_failure()
+        if (divergence := self.training.divergence) and not self._has_failure_of_this_cell():
             self.diagnoses.report_divergence(divergence)
 
     def _has_failure_of_this_cell(self) -> bool:

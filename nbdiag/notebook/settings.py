@@ -2,7 +2,7 @@
 
 import os
 
-from traitlets import Bool, Enum, Float, default
+from traitlets import Bool, Enum, Float, Unicode, default
 from traitlets.config import Configurable
 
 from nbdiag.defaults import ISOLATIONS, RERUN_BUDGET, TRY_BUDGET
@@ -24,6 +24,11 @@ class NbDiag(Configurable):
         min=0,
         allow_none=True,
         help="Seconds of training after which the weights are copied off the GPU. None: never.",
+    ).tag(config=True)
+    keep_dir = Unicode(
+        None,
+        allow_none=True,
+        help="The folder for copies and snapshots, such as one on Drive. None: the temporary folder.",
     ).tag(config=True)
     auto_rerun = Bool(True, help="Start a rerun without asking. If false, it is offered.").tag(config=True)
     language = Enum(["auto", "en", "zh"], "auto", help="The panel's language. auto follows the locale.").tag(

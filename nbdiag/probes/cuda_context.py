@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,23 +26,34 @@ def is_dead() -> bool | None:
     if (torch := torch_on_gpu()) is None:
         return None
     try:
-        for device in _cards_in_use(torch):
+        for device in cards_in_use(torch):
             torch.cuda.synchronize(device)
     except RuntimeError:
         return True
     return False
 
 
+def streams_finish(torch: Any, seconds: float) -> bool:
+    """Whether this thread's stream on each card comes to its end within the time. A fault raises."""
+    end = time.monotonic() + seconds
+    for card in cards_in_use(torch):
+        stream = torch.cuda.current_stream(card)
+        while not stream.query():
+            if time.monotonic() > end:
+                return False
+            time.sleep(0.0002)
+    return True
+
+
 def wait_for_streams(torch: Any) -> None:
     """Wait for this thread's stream on each card. A fault in flight raises."""
-    for device in _cards_in_use(torch):
+    for device in cards_in_use(torch):
         torch.cuda.current_stream(device).synchronize()
 
 
-def _cards_in_use(torch: Any) -> Iterator[int]:
+def cards_in_use(torch: Any) -> Iterator[int]:
     """Waiting on a card that has no context would make one there, or fail because the card is full."""
-    has_context = getattr(torch._C, "_cuda_hasPrimaryContext", lambda _: True)
-    return filter(has_context, range(len(torch.cuda.default_generators)))
+    return filter(torch._C._cuda_hasPrimaryContext, range(len(torch.cuda.default_generators)))
 
 
 def may_have_context() -> bool:

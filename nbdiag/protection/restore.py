@@ -1,17 +1,26 @@
-"""Read a copy, and put its values into live models, optimizers and schedulers."""
+"""Read a copy, and put its values into live models, optimizers and schedulers, by name and key."""
 
-import contextlib
 import sys
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nbdiag.protection.contents import is_copiable, is_scaler, models_holding, named_objects, storage_id, weights_by_key
-from nbdiag.protection.copy_file import FORMAT, TrainingCopy
-from nbdiag.protection.steps import weights_in
-from nbdiag.usercode.safe_inspect import is_a, is_module, is_tensor
+from nbdiag.protection.contents import copiable_in, is_copiable
+from nbdiag.protection.copy_file import FORMAT, StoredCopy, TrainingCopy
+from nbdiag.training.divergence import are_finite
+from nbdiag.training.holders import (
+    is_scaler,
+    is_scheduler,
+    is_stepping,
+    models_holding,
+    named_objects,
+    storage_id,
+    tensors_in,
+    weights_in,
+)
+from nbdiag.usercode.safe_inspect import is_module, is_tensor
 
-StoredCopy = dict[str, Any]
+RERUN_SNAPSHOT = "rerun.pickle"  # the same contents as a copy's, taken for one rerun by the snapshots' pickler
 _KINDS = ("models", "tensors", "optimizers", "schedules")
 unfit: list[str] = []  # in a rerun or a trial, the models that the newest load had to leave untrained
 
@@ -21,8 +30,7 @@ def read(path: Path) -> StoredCopy:
     import torch
 
     # Windows can neither replace nor remove a file while a tensor maps it.
-    mapped = {"mmap": True} if torch.__version__ >= "2.1" and sys.platform != "win32" else {}
-    stored: StoredCopy = torch.load(str(path), map_location="cpu", weights_only=True, **mapped)
+    stored: StoredCopy = torch.load(str(path), map_location="cpu", weights_only=True, mmap=sys.platform != "win32")
     if stored.get("format") != FORMAT:
         raise ValueError(f"the copy has format {stored.get('format')}, and this nbdiag reads {FORMAT}")
     return stored
@@ -32,109 +40,159 @@ def names_of(stored: StoredCopy) -> list[str]:
     return [name for kind in _KINDS for name in stored[kind]]
 
 
-def load_by_name(stored: StoredCopy, names: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
-    """Returns the names that were loaded. An object that does not fit is left as it is."""
+def values_of(stored: StoredCopy, name: str) -> dict[Any, Any]:
+    """The tensors of a model, a collection or a tensor, under the keys that `tensors_in` gives them."""
+    value = stored["models"][name] if name in stored["models"] else stored["tensors"][name]
+    return {"": value} if is_tensor(value) else dict(value)
+
+
+def targets_for(stored: StoredCopy, namespace: Mapping[str, Any], nameless: Iterable[Any] = ()) -> dict[str, Any]:
+    """By the copy's names, the objects to load into.
+
+    What had no name, such as `<Net>`, goes to the only object of that class which the copy does not know by name.
+    """
     objects = {**named_objects(namespace), **namespace}
-    return [name for name in names if name in objects and load_into(objects[name], stored, name)]
+    targets = {name: objects[name] for name in names_of(stored) if name in objects}
+    known = set(map(id, targets.values()))
+    others = {id(value): value for value in (*objects.values(), *nameless) if id(value) not in known}
+    invented = [name for name in names_of(stored) if name.startswith("<")]
+    kinds = [name.strip("<>").split()[0] for name in invented]
+    for name, kind in zip(invented, kinds, strict=True):
+        fitting = [value for value in others.values() if type(value).__name__ == kind and fits(value, stored, name)]
+        if len(fitting) == 1 == kinds.count(kind):
+            targets[name] = fitting[0]
+    return targets
+
+
+def load_all(stored: StoredCopy, targets: Mapping[str, Any]) -> list[str]:
+    """Returns the names that were loaded. Where a model does not fit, no optimizer is loaded either."""
+    fitting = [name for name in names_of(stored) if name in targets and fits(targets[name], stored, name)]
+    if any(name in targets and name not in fitting for name in stored["models"]):
+        fitting = [name for name in fitting if name not in stored["optimizers"]]
+    for name in fitting:
+        _load_into(targets[name], stored, name)
+    return fitting
 
 
 def load_in_rerun(path: str, cell: int, namespace: Mapping[str, Any], strict: bool) -> None:
     """What the rerun has not created, it does not need."""
-    stored = _made_in(cell, path)
-    if _load_models(stored, namespace, strict):
-        load_by_name(stored, stored["optimizers"], namespace)
-    load_by_name(stored, (*stored["tensors"], *stored["schedules"]), namespace)
+    stored = _made_in(cell, Path(path))
+    _load_for_rerun(stored, targets_for(stored, namespace), strict)
 
 
 def load_at_step(path: str, cell: int, namespace: Mapping[str, Any], optimizers: list[Any], strict: bool) -> None:
     """Into a loop that is running. Its batch, its schedulers and the learning rates that they have set stay."""
-    stored, objects = _made_in(cell, path), {**named_objects(namespace), **namespace}
-    weights = [weight for optimizer in optimizers for weight in weights_in(optimizer) if is_copiable(weight)]
-    for kind, live in (("models", models_holding(set(map(storage_id, weights)))), ("optimizers", optimizers)):
-        nameless = [value for value in live if not any(value is objects.get(name) for name in stored[kind])]
-        if len(names := [name for name in stored[kind] if name.startswith("<")]) == 1 == len(nameless):
-            objects[names[0]] = nameless[0]
-        elif names and nameless and strict:
-            raise RuntimeError(f"the copy of the training does not tell which is {names[0]}")
-    trained = [name for name in stored["tensors"] if any(objects.get(name) is weight for weight in weights)]
-    load_by_name(stored, trained, objects)
+    stored = _made_in(cell, Path(path))
+    weights = {id(weight) for optimizer in optimizers for weight in weights_in(optimizer)}
+    invented = [name for name in stored["models"] if name.startswith("<")]
+    targets = targets_for(stored, namespace, [*(models_holding(weights) if invented else ()), *optimizers])
+    if strict and (unmatched := [name for name in invented if name not in targets]):
+        raise RuntimeError(f"the copy of the training does not tell which is {unmatched[0]}")
+    for name in (*stored["schedules"], *stored["tensors"]):
+        if name not in stored["trained"]:
+            targets.pop(name, None)
     for saved in stored["optimizers"].values():
         saved["param_groups"] = [{"params": group["params"]} for group in saved["param_groups"]]
-    if _load_models(stored, objects, strict):
-        load_by_name(stored, stored["optimizers"], objects)
+    _load_for_rerun(stored, targets, strict)
 
 
-def _made_in(cell: int, path: str) -> StoredCopy:
-    if (stored := read(Path(path)))["cell"] != cell:
+def _made_in(cell: int, path: Path) -> StoredCopy:
+    if path.name == RERUN_SNAPSHOT:
+        from nbdiag.snapshot.archive import load_borrowed
+
+        stored: StoredCopy = load_borrowed(path, RERUN_SNAPSHOT, {})
+    else:
+        stored = read(path)
+    if stored["cell"] != cell:
         raise RuntimeError("the copy of the training has been replaced")
-    return stored
+    return {"trained": [], **stored}
 
 
-def _load_models(stored: StoredCopy, namespace: Mapping[str, Any], strict: bool) -> bool:
-    """Whether all fit, and so will their optimizers' state."""
-    loaded = load_by_name(stored, stored["models"], namespace)
-    unfit[:] = [name for name in stored["models"] if name in namespace and name not in loaded]
+def _load_for_rerun(stored: StoredCopy, targets: Mapping[str, Any], strict: bool) -> None:
+    loaded = load_all(stored, targets)
+    unfit[:] = [name for name in stored["models"] if name in targets and name not in loaded]
     if unfit and strict:
         raise RuntimeError(f"the copy of the training does not fit {unfit[0]}")
-    return not unfit
 
 
-def roll_back(copy: TrainingCopy, trained: Container[int], namespace: Mapping[str, Any]) -> list[str]:
-    """Load the copy into the very objects that it was made of, and drop their gradients. Returns their names."""
-    stored, objects = read(copy.path), {**named_objects(namespace), **namespace}
-    targets = {name: owner() for name, owner in copy.owners.items() if owner() is not None}
-    stepped = {id(weight) for name in stored["optimizers"] if name in targets for weight in weights_in(targets[name])}
+def spoilt(copy: TrainingCopy, namespace: Mapping[str, Any], stepped: Collection[int]) -> dict[str, Any]:
+    """What a roll-back loads into: what holds a storage that the diverged cell stepped, or is no longer finite.
 
-    def is_own(weight: Any) -> bool:
-        return id(weight) in stepped or (storage_id(weight) in trained and storage_id(weight) in copy.storages)
+    With those go their optimizers and schedules. Another model's training stays as it is.
+    """
+    owners = copy.made_from({**named_objects(namespace), **namespace})
+    found = {}
+    for name, owner in owners.items():
+        tensors = copiable_in(owner).values()
+        if any(storage_id(tensor) in stepped for tensor in tensors) or not are_finite(tensors):
+            found[name] = owner
+    weights = {id(tensor) for owner in found.values() for tensor in copiable_in(owner).values()}
+    if not weights:
+        return {}
+    for name, owner in owners.items():
+        optimizer = vars(owner).get("optimizer") if is_scheduler(owner) else owner
+        if is_scaler(owner) or (hasattr(optimizer, "param_groups") and _steps_any(optimizer, weights)):
+            found[name] = owner
+    return found
 
-    for name in objects.keys() & {*stored["models"], *stored["tensors"]}:
-        weights = weights_by_key(objects[name]).values() if is_module(objects[name]) else [objects[name]]
-        for weight in filter(is_own, filter(is_copiable, weights)):
-            targets[name], weight.grad = objects[name], None
-    return [name for name in names_of(stored) if name in targets and load_into(targets[name], stored, name)]
+
+def _steps_any(optimizer: Any, weights: Collection[int]) -> bool:
+    return any(id(weight) in weights for group in optimizer.param_groups for weight in group["params"])
 
 
-def load_into(target: Any, stored: StoredCopy, name: str) -> bool:
-    if name in stored["models"]:
-        return is_module(target) and _copy_weights(weights_by_key(target), stored["models"][name])
-    if name in stored["tensors"]:
-        return is_tensor(target) and _copy_weights({name: target}, {name: stored["tensors"][name]})
+def roll_back(copy: TrainingCopy, targets: Mapping[str, Any], optimizers: Iterable[Any]) -> list[str]:
+    """Returns the names that were loaded. The gradients go, and so does the state of an optimizer that is newer."""
+    loaded = load_all(read(copy.path), targets)
+    weights = {id(tensor): tensor for name in loaded for tensor in copiable_in(targets[name]).values()}
+    for weight in weights.values():
+        weight.grad = None
+    for optimizer in optimizers:
+        if not any(optimizer is targets[name] for name in loaded) and _steps_any(optimizer, weights):
+            optimizer.state.clear()
+    return loaded
+
+
+def random_states(stored: StoredCopy) -> dict[str, bytes | int]:
+    """As the journal keeps them."""
+    return {"torch" if device == "cpu" else device: bytes(state.tolist()) for device, state in stored["random"].items()}
+
+
+def fits(target: Any, stored: StoredCopy, name: str) -> bool:
     if name in stored["optimizers"]:
-        return is_a(target, "torch.optim", "Optimizer") and _load_optimizer(target, stored["optimizers"][name])
-    if not (is_scaler(target) or hasattr(target, "last_epoch")):
+        sizes = [len(group["params"]) for group in stored["optimizers"][name]["param_groups"]]
+        return is_stepping(target) and sizes == [len(group["params"]) for group in target.param_groups]
+    if name in stored["schedules"]:
+        return is_scaler(target) or is_scheduler(target)
+    if is_module(target) != (name in stored["models"]):
         return False
-    vars(target).update(stored["schedules"][name])
-    return True
+    own = tensors_in(target)
+    return all(
+        key in own and is_copiable(own[key]) and own[key].shape == value.shape
+        for key, value in values_of(stored, name).items()
+    )
 
 
-def restore_random(stored: StoredCopy) -> None:
-    import torch
-
-    torch.set_rng_state(stored["random"]["cpu"].clone())
-    for device, state in stored["random"].items():
-        with contextlib.suppress(IndexError, RuntimeError):  # This kernel may have fewer GPUs.
-            if device != "cpu" and torch.cuda.is_initialized():
-                torch.cuda.set_rng_state(state.clone(), device)
-
-
-def _copy_weights(targets: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
-    if any(key not in targets or targets[key].shape != value.shape for key, value in values.items()):
-        return False
-    for key, value in values.items():
-        targets[key].detach().copy_(value)
-    return True
+def _load_into(target: Any, stored: StoredCopy, name: str) -> None:
+    if name in stored["optimizers"]:
+        _load_optimizer(target, stored["optimizers"][name])
+    elif name in stored["schedules"]:
+        vars(target).update(stored["schedules"][name])
+    else:
+        own = tensors_in(target)
+        for key, value in values_of(stored, name).items():
+            with sys.modules["torch"].inference_mode(own[key].is_inference()):
+                own[key].detach().copy_(value)
 
 
-def _load_optimizer(optimizer: Any, saved: dict[str, Any]) -> bool:
-    groups = optimizer.param_groups
-    if [len(group["params"]) for group in groups] != [len(group["params"]) for group in saved["param_groups"]]:
-        return False
-    # Counters stay on the CPU, where they would go on pointing into the file.
+def _load_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
+    # What stays on the CPU would go on pointing into the file.
+    weights = weights_in(optimizer)
     state = {
-        index: {key: value.clone() if is_tensor(value) and not value.dim() else value for key, value in own.items()}
+        index: {
+            key: value.clone() if is_tensor(value) and not (value.dim() and weights[index].is_cuda) else value
+            for key, value in own.items()
+        }
         for index, own in saved["state"].items()
     }
-    merged = [{**group, **kept} for group, kept in zip(groups, saved["param_groups"], strict=True)]
+    merged = [{**group, **kept} for group, kept in zip(optimizer.param_groups, saved["param_groups"], strict=True)]
     optimizer.load_state_dict({"state": state, "param_groups": merged})
-    return True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import multiprocessing
 import os
 import signal
 import sys
@@ -11,8 +10,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import psutil
 
 if TYPE_CHECKING:
     from nbdiag.recovery.queued import QueuedCells
@@ -40,6 +37,8 @@ def replace_soon(shell: Any, folder: Path, handover: str, before: Callable[[], N
 
 
 async def _replace(shell: Any, queued: QueuedCells, folder: Path, handover: str, before: Callable[[], None]) -> None:
+    from nbdiag.recovery import open_files
+
     stream = shell.kernel.shell_stream
     await asyncio.sleep(_REPLY_SECONDS)
     async with AsyncExitStack() as if_it_fails:  # The kernel then answers again, and a restart by hand still recovers.
@@ -54,6 +53,7 @@ async def _replace(shell: Any, queued: QueuedCells, folder: Path, handover: str,
         if_it_fails.callback(stream.io_loop.add_callback, stream.socket.bind, address)
         await asyncio.sleep(_DRAIN_SECONDS)
         queued.write(folder)
+        open_files.close_all()
         with suppress(OSError):
             os.chdir(shell.starting_dir)
         _release_descriptors()
@@ -63,6 +63,10 @@ async def _replace(shell: Any, queued: QueuedCells, folder: Path, handover: str,
 
 def _end_forks() -> None:
     """DataLoader workers hold the kernel's ports and the GPU, and leave only when their parent's pid changes."""
+    import multiprocessing
+
+    import psutil
+
     this, workers = psutil.Process(), {child.pid for child in multiprocessing.active_children() if child.daemon}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises when a worker is killed.
     ended = []

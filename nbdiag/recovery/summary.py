@@ -1,49 +1,41 @@
 """What a recovery brought back and what it did not, in words."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nbdiag.formatting import cells, listed
+from nbdiag.model.inventory import Inventory
 from nbdiag.model.text import Text, code, tr
-from nbdiag.recovery.loading import Recovered
+from nbdiag.recovery.library_settings import PREFIX
+from nbdiag.views import inventory as words
 
 _SHOWN = 12
 
 
-def sentences(result: Recovered, copy_path: Path) -> Iterator[Text]:
-    if result.copy and result.trained:
-        yield as_of(result.copy["step"], result.copy["cell"], result.trained)
-    if others := [name for name in result.back if name not in (*result.trained, *result.rebuilt)]:
-        yield tr("Back: {names}.", names=listed(others, _SHOWN))
-    if result.rebuilt:
-        yield tr(
-            "Built again by the notebook's own lines, where no copy held the values: {names}. "
-            "Random values may differ.",
-            names=listed(result.rebuilt, _SHOWN),
-        )
-    if result.saved and (names := [name for name in result.saved.without_some_tensors if name in result.back]):
-        yield tr(
-            "Tensors that were only on the GPU, and are no weights, are now `None` in {names}.",
-            names=listed(names, _SHOWN),
-        )
-    if result.missing:
-        yield tr("Not back: {names}.", names=listed(result.missing, _SHOWN))
-    elif not result.saved:
-        yield tr("That kernel saved no other variables.")
-    if result.cells_to_run:
-        yield tr(
-            "What is missing was made in {cells}, as they were numbered then.",
-            cells=cells(result.cells_to_run),
-        )
-    if result.waiting:
-        yield tr(
-            "The copy still holds {names}. Create them again without training, then run `%nbdiag recover`.",
-            names=listed(result.waiting, _SHOWN),
-        )
-        yield by_hand(copy_path)
+def of_snapshot(inventory: Inventory, loaded: Collection[str]) -> list[Text]:
+    back = [name for name in inventory.back if name in loaded]
+    lines = []
+    if back and inventory.step is not None and not inventory.from_copy:
+        lines.append(tr("Back, with the training as of step {step:,}: {names}.", step=inventory.step, names=listed(back, _SHOWN)))
+    elif back:
+        lines.append(tr("Back: {names}.", names=listed(back, _SHOWN)))
+    inventory = replace(inventory, only_in_copy=())  # The copy's own lines tell of these.
+    return [*lines, *words.losses(inventory), *words.caveats(inventory)]
 
 
-def as_of(step: int, cell: int, names: list[str]) -> Text:
+def of_errors(errors: Mapping[str, str], folder: Path) -> list[Text]:
+    names = defaultdict[str, list[str]](list)
+    for name, error in errors.items():
+        names[error].append(name.removeprefix(PREFIX))
+    lines = [tr("Not loaded: {names} ({error}).", names=listed(failed, _SHOWN), error=error) for error, failed in names.items()]
+    if lines:
+        lines.append(tr("The files stay in {folder}. Mend that, and run `%nbdiag recover` again.", folder=code(folder)))
+    return lines
+
+
+def as_of(step: int, cell: int, names: Sequence[str]) -> Text:
     return tr(
         "Back as of step {step:,} (cell {cell}): {names}. Later changes to them are lost.",
         step=step,
@@ -52,9 +44,21 @@ def as_of(step: int, cell: int, names: list[str]) -> Text:
     )
 
 
+def of_waiting(names: Sequence[str], counts: Sequence[int], step: int, path: Path) -> list[Text]:
+    lines = [tr("The copy of step {step:,} still holds {names}.", step=step, names=listed(names, _SHOWN))]
+    if counts:
+        again = tr(
+            "To make those objects again, run what was {cells} in that kernel, without training. "
+            "Then run `%nbdiag recover` to load into them.",
+            cells=cells(counts),
+        )
+    else:
+        again = tr("Create them again without training, then run `%nbdiag recover` to load into them.")
+    if any(name.startswith("<") for name in names):
+        lines.append(tr("What had no name goes into the one variable of its class."))
+    return [*lines, again, by_hand(path)]
+
+
 def by_hand(copy_path: Path) -> Text:
-    call = f'torch.load({str(copy_path)!r}, map_location="cpu")["models"]'
-    return tr(
-        "To load weights by hand: {call} has a state dict for each model.",
-        call=code(call),
-    )
+    call = f'torch.load({str(copy_path)!r}, map_location="cpu", weights_only=True)["models"]'
+    return tr("To load weights by hand: {call} has a state dict for each model.", call=code(call))

@@ -10,7 +10,8 @@ from nbdiag.model.cell import Cell
 from nbdiag.model.plan import Plan, carried_file, load_call
 from nbdiag.rerun.plan import make_plan
 from nbdiag.rerun.plan.carriable import limits
-from nbdiag.rerun.plan.packing import UncarriableError, pack
+from nbdiag.rerun.plan.packing import UncarriableError, pack, try_packing
+from nbdiag.snapshot import archive
 
 
 def write(plan: Plan, cells: Sequence[Cell], namespace: Mapping[str, Any], folder: Path) -> Plan:
@@ -22,13 +23,14 @@ def write(plan: Plan, cells: Sequence[Cell], namespace: Mapping[str, Any], folde
             keep = step.keep
             for group, names in enumerate(step.loads):
                 files.append(carried_file(step.index, group, folder))
-                with files[-1].open("wb") as file:
-                    room -= pack({name: namespace[name] for name in names}, namespace, room, deadline, file).size
+                values = {name: namespace[name] for name in names}
+                room -= try_packing(values, namespace, room, deadline).size
+                pack(values, namespace, files[-1])
                 keep = keep.replace(load_call(carried_file(step.index, group)), load_call(files[-1]))
             steps.append(replace(step, keep=keep) if step.loads else step)
     except (UncarriableError, KeyError, OSError):
         # The plan has tried each value already, so it is room or time that ran out.
         for each in files:
-            each.unlink(missing_ok=True)
+            archive.remove(each)
         return make_plan(cells, [step.index for step in plan.steps if step.action == "replay"], None)
     return replace(plan, steps=tuple(steps))

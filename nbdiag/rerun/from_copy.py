@@ -1,7 +1,6 @@
 """Change a plan so that it loads the copy of the training, and does not train again."""
 
 import ast
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from nbdiag.rerun.job import Job
 from nbdiag.rerun.plan import estimate
 from nbdiag.rerun.plan.carriable import Carriable
 from nbdiag.rerun.plan.history import history_of, parse
+from nbdiag.training.holders import variable_of
 from nbdiag.usercode import edits
 from nbdiag.usercode.cell_text import user_line
 from nbdiag.usercode.document import Document
@@ -30,7 +30,10 @@ def shortcuts(plan: Plan, job: Job, budget: float, strict: bool = True) -> list[
 
     Without `strict`, a model that an edit has given another shape stays untrained, and that is no error.
     """
-    cell, copy = job.cells[-1], job.training()
+    cell = job.cells[-1]
+    if sum(each.training.seconds for each in job.cells if each.training) < _WORTH_SKIPPING:
+        return [plan]
+    copy = job.training() if job.training else None
     inside = copy if copy and copy.cell == cell.count else None
     plans = [_without_training(plan, job, copy, strict) if copy and copy.ends_cell and not inside else plan]
     # With no copy, the weights stay as the cell found them, which is worth it only where the cell is too long.
@@ -51,7 +54,7 @@ def _without_training(plan: Plan, job: Job, copy: TrainingCopy, strict: bool) ->
     """The copy is loaded in place of the statements that trained in the cells before the last."""
     cells = job.cells
     trained = [index for index, cell in enumerate(cells[:-1]) if cell.training]
-    if any(name.startswith("<") for name in copy.names if name not in copy.owners):
+    if any(name.startswith("<") for name in copy.names if name not in copy.optimizers):
         return plan
     made_in = max((index for index, cell in enumerate(cells) if cell.count == copy.cell), default=-1)
     if not trained or made_in < trained[-1] or job.required.intersection(trained):
@@ -73,7 +76,7 @@ def _results(job: Job, trained: list[int], copy: TrainingCopy) -> dict[tuple[int
     """By cell and line, for each statement that trained."""
     history = history_of(job.cells, job.later(), job.namespace)
     live, results = Carriable(history, job.namespace or {}), {}
-    in_copy = {re.split(r"\W", name)[0] for name in copy.names}
+    in_copy = set(map(variable_of, copy.names))
     for at, statement in enumerate(history.statements):
         if statement.cell in trained and _trains(statement.node, job.cells[statement.cell]):
             effects = statement.effects

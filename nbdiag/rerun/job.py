@@ -25,7 +25,7 @@ class Job:
     required: frozenset[int] = frozenset()
     namespace: Mapping[str, Any] | None = None
     later: Callable[[], tuple[Cell, ...]] = tuple
-    training: Callable[[], TrainingCopy | None] = lambda: None  # the kernel's newest copy
+    training: Callable[[], TrainingCopy | None] | None = None  # gives the trained state that a rerun can start from
     command: Command | None = None
     folder: str = "."  # where the kernel started
     new_cell: bool = False  # the last cell has not run in the kernel, so there is no first run to match

@@ -8,7 +8,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from nbdiag.process_owner import is_running
 
 _PREFIX = f"nbdiag-{zlib.crc32(os.fsencode(platform.node())):08x}-"
 
@@ -29,7 +29,7 @@ def sweep() -> None:
     for folder in _parent().glob(f"{_PREFIX}*-*"):
         with suppress(OSError, ValueError, OverflowError):
             is_ours = not folder.is_symlink() and (os.name != "posix" or folder.stat().st_uid == os.getuid())
-            if is_ours and not psutil.pid_exists(int(folder.name.split("-")[2])):
+            if is_ours and not is_running(int(folder.name.split("-")[2]), folder):
                 remove(folder)
 
 

@@ -171,10 +171,11 @@ def walk(
         level = itertools.chain.from_iterable(itertools.starmap(inside, found))
 
 
-def variables(scope: Mapping[str, Any]) -> list[Named]:
+def variables(scope: Mapping[str, Any], whole: bool = False) -> list[Named]:
     """A scope without IPython's history and the compiler's temporaries. Of a huge one, the first and last names."""
     names = list(scope)
-    del names[_ENDS:-_ENDS]
+    if not whole:
+        del names[_ENDS:-_ENDS]
     return [
         (name, scope.get(name))
         for name in names

@@ -3,10 +3,9 @@
 from nbdiag.formatting import cells, listed
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.text import Text, tr
+from nbdiag.views import inventory
 
-DEAD = tr(
-    "Restart the kernel: its GPU context is dead. `%nbdiag recover` does that, and brings your variables back.",
-)
+DEAD = tr("Restart the kernel: its GPU context is dead. `%nbdiag recover` does that, and keeps what it can.")
 
 
 def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
@@ -14,7 +13,8 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
         fatal = tr("This error kills the process's GPU context. In a notebook, restart the kernel.")
         return (fatal,) if diagnosis.restart_needed else ()
     if diagnosis.restart_needed:
-        return (DEAD,)
+        kept = diagnosis.stock and diagnosis.stock.inventory
+        return (DEAD, *inventory.promise(kept), *inventory.losses(kept)) if kept else (DEAD,)
     if diagnosis.trigger == "death":
         return (tr("That was the kernel before this one. Its variables are gone; no further restart is needed."),)
     if diagnosis.trigger == "command" or diagnosis.rerun.trial:
@@ -29,15 +29,10 @@ def losses(diagnosis: Diagnosis) -> tuple[Text, ...]:
     stock, lines = diagnosis.stock, []
     if stock is None or not diagnosis.restart_needed:
         return ()
+    if stock.inventory is not None:
+        lines += inventory.caveats(stock.inventory)
     if stock.lost:
-        names = listed(stock.lost, 12)
-        lines.append(
-            tr(
-                "On the GPU, and unreadable now: {names}. "
-                "Recovery takes them from the copy of the training, or builds them again.",
-                names=names,
-            )
-        )
+        lines.append(tr("On the GPU, and unreadable now: {names}.", names=listed(stock.lost, 12)))
     if stock.worth_saving:
         names = listed(stock.worth_saving, 12)
         lines.append(tr("Still in host memory, and saved by `%nbdiag recover`: {names}.", names=names))

@@ -210,6 +210,7 @@ API int cuCtxPushCurrent_v2(Device* context) {
   pushed_down.push_back(before);
   return 0;
 }
+API int cuThreadExchangeStreamCaptureMode(int*) { return 0; }
 API int cuCtxPopCurrent_v2(Device** context) {
   TRY(in_context());
   if (context) *context = current_context();

@@ -31,6 +31,7 @@ def observed_by(observer: Observer) -> Wrap:
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def observed(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
             call = ObservedCall(args, kwargs, sys._getframe(1))
             steps = observer(call)
             with contained():

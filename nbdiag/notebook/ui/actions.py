@@ -22,7 +22,7 @@ def free(session: Session) -> Text:
     try:
         regained = size(release(session.shell))
     except DeadContextError:
-        return tr("The GPU context is dead, so nothing can be freed safely. Restart the kernel.")
+        return tr("The GPU context is dead, so nothing can be freed safely. `%nbdiag recover` restarts the kernel.")
     return tr(
         "Regained {regained}. Your variables are untouched; `%debug` no longer works for the last error.",
         regained=regained,

@@ -19,13 +19,15 @@ _COMMANDS = {
     "rerun [--cpu] [--network] [--sanitizer]": tr("rerun the last failure now"),
     "apply [N]": tr("make the edits of fix N: patch its files, and give the edited cells"),
     "try [N]": tr("try fixes in a fresh process, however long that takes"),
-    "recover": tr("restart a kernel whose GPU is dead, and bring the variables back"),
+    "recover [--force]": tr("restart a kernel whose GPU is dead, and bring the variables back"),
+    "restart": tr("restart the kernel, and keep the variables"),
     "free": tr("release GPU memory that only IPython holds (ends %debug)"),
     "env": tr("check the driver, cards and libraries"),
     "explain FILE": tr("explain a log"),
     "report [NAME]": tr("save the last diagnosis as Markdown and JSON"),
     "repro [NAME]": tr("write a small script that raises the same error"),
 }
+_NEED_A_FAILURE = ("rerun", "apply", "try", "report", "repro")
 
 
 def run_in_place(lines: list[str]) -> list[str]:
@@ -76,6 +78,7 @@ class NbDiagMagics(Magics):
     @argument("--cpu", action="store_true", help="rerun with CUDA mapped to the CPU")
     @argument("--network", action="store_true", help="let this one rerun use the network")
     @argument("--sanitizer", action="store_true", help="rerun under compute-sanitizer")
+    @argument("--force", action="store_true", help="recover over newer training, or from files of another machine")
     @line_magic
     def nbdiag(self, line: str) -> None:
         """Alone, shows nbdiag's status and commands."""
@@ -87,13 +90,17 @@ class NbDiagMagics(Magics):
             "rerun": lambda: self._rerun(cpu=options.cpu, network=options.network, sanitizer=options.sanitizer),
             "apply": lambda: self._apply(name),
             "try": lambda: self._try(name),
-            "recover": self._recover,
+            "recover": lambda: self._keeping(lambda: self._session.recovery.recover(options.force)),
+            "restart": lambda: self._keeping(self._session.recovery.restart),
             "free": self._free,
             "env": self._env,
             "explain": lambda: self._explain(name),
             "report": lambda: self._report(name),
             "repro": lambda: self._repro(name),
         }
+        if options.command in _NEED_A_FAILURE and self._session.last_failure() is None:
+            with boundary():
+                self._session.recovery.take_earlier_failure()
         commands[options.command]()
 
     def _say(self, text: Text) -> None:
@@ -112,7 +119,7 @@ class NbDiagMagics(Magics):
         self._say(summary)
         self._say(session.protection.status())
         if session.context.dead:
-            self._say(tr("The GPU context is dead: restart the kernel."))
+            self._say(tr("The GPU context is dead. `%nbdiag recover` restarts the kernel, and keeps your variables."))
         usages = {
             "%diagnose": tr("explain the last failure"),
             "%%diagnose [--rerun] [--cpu]": tr("run a cell with its operands checked"),
@@ -174,9 +181,9 @@ class NbDiagMagics(Magics):
             raise UsageError(f"there is no fix {number or 1}; the last diagnosis has {len(fixes)}")
         return fixes[int(number or "1") - 1]
 
-    def _recover(self) -> None:
+    def _keeping(self, action: Callable[[], Text]) -> None:
         with boundary():
-            self._session.recovery.from_cell()
+            self._session.recovery.from_cell(action)
 
     def _free(self) -> None:
         from nbdiag.notebook.ui import actions

@@ -10,6 +10,9 @@ from nbdiag.model.cell import Cell
 from nbdiag.model.plan import Plan, PlanStep
 from nbdiag.probes.gc_pause import collector_paused
 
+# An allowance, for training on the GPU: with blocking launches the host and the GPU take turns, and the checks wait too.
+_BLOCKING_SLOWDOWN = 2.0
+
 
 def make_plan(
     cells: Sequence[Cell], required: Collection[int], namespace: Mapping[str, Any] | None, since: Sequence[Cell] = ()
@@ -30,13 +33,15 @@ def full_plan(cells: Sequence[Cell]) -> Plan:
 
 def estimate(plan: Plan, cells: Sequence[Cell]) -> float | None:
     """Seconds of replay, or None if a cell that runs was never timed."""
-    total = -plan.landing.saved_seconds if plan.landing else 0.0
+    total = -_BLOCKING_SLOWDOWN * plan.landing.saved_seconds if plan.landing else 0.0
     for step in plan.steps:
         timed = cells[step.index].seconds
         if step.action == "replay" or step.keep:
             if timed is None:
                 return None
             total += timed if step.action == "replay" else step.seconds
+        if step.action == "replay" and (training := cells[step.index].training):
+            total += (_BLOCKING_SLOWDOWN - 1) * training.seconds
     return total
 
 

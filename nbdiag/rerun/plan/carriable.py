@@ -10,10 +10,10 @@ from typing import Any
 import psutil
 
 from nbdiag.model.cell import Cell
-from nbdiag.rerun.plan.array_memory import is_plain_tensor
+from nbdiag.snapshot.array_memory import is_plain_tensor
 from nbdiag.rerun.plan.fingerprints import fingerprint, is_definition, is_immutable
 from nbdiag.rerun.plan.history import History
-from nbdiag.rerun.plan.packing import Packed, UncarriableError, pack
+from nbdiag.rerun.plan.packing import Packed, UncarriableError, try_packing
 
 _BYTES_PER_SECOND = 200e6  # pickled, written and loaded
 _NEVER = sys.maxsize
@@ -129,7 +129,8 @@ class Carriable:
     def _pack(self, name: str) -> Packed | None:
         if name not in self._packed:
             try:
-                self._packed[name] = pack({name: self._namespace[name]}, self._namespace, self._room, self._deadline)
+                value = {name: self._namespace[name]}
+                self._packed[name] = try_packing(value, self._namespace, self._room, self._deadline)
             except UncarriableError:
                 self._packed[name] = None
         return self._packed[name]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from nbdiag.rerun.plan.array_memory import is_plain_tensor, layout_of, view
+from nbdiag.snapshot.array_memory import is_plain_tensor, layout_of, view
 from nbdiag.usercode.safe_inspect import is_a
 
 _SHARE = 0.006  # of the cell's own time, which leaves some of 1% for clearing up

@@ -25,20 +25,27 @@ def is_plain_tensor(value: Any) -> bool:
 def layout_of(value: Any) -> MemorySpan | None:
     """None for anything but a dense array or tensor in host memory."""
     if is_plain_array(value):
-        address, item, strides = value.__array_interface__["data"][0], value.itemsize, value.strides
-    elif is_plain_tensor(value) and value.device.type == "cpu" and str(value.layout) == "torch.strided":
-        if value.is_quantized or value.is_nested or value.is_conj() or value.is_neg():
-            return None
-        address, item = value.data_ptr(), value.element_size()
-        strides = tuple(stride * item for stride in value.stride())
-    else:
+        return array_span(value)
+    if not (is_plain_tensor(value) and value.device.type == "cpu" and str(value.layout) == "torch.strided"):
         return None
-    shape = tuple(value.shape)
+    if value.is_quantized or value.is_nested or value.is_conj() or value.is_neg():
+        return None
+    if value.numel() and not value.data_ptr():
+        return None
+    item = value.element_size()
+    return _span(value.data_ptr(), item, tuple(value.shape), tuple(stride * item for stride in value.stride()))
+
+
+def array_span(array: Any) -> MemorySpan:
+    return _span(array.__array_interface__["data"][0], array.itemsize, array.shape, array.strides)
+
+
+def _span(address: int, item: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> MemorySpan:
     if 0 in shape or not item:
         return MemorySpan(0, 0, 0, shape, strides)
     spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     offset = -sum(span for span in spans if span < 0)
-    return MemorySpan(address - offset, sum(map(abs, spans)) + item, offset, shape, strides) if address else None
+    return MemorySpan(address - offset, sum(map(abs, spans)) + item, offset, shape, strides)
 
 
 def view(start: int, size: int) -> memoryview:

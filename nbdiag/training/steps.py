@@ -1,4 +1,4 @@
-"""Count the steps of every optimizer that trains on the GPU, and the time of the cells in which they are made."""
+"""Count the steps of every optimizer, and the time of the cells in which they are made."""
 
 import os
 import sys
@@ -9,25 +9,33 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from nbdiag.training.holders import weights_in
+
 
 @dataclass(slots=True)
 class StepCount:
     """Of one optimizer. `begun` runs ahead of `steps` during a step, and stays ahead if that was cut short."""
 
-    on_gpu: bool = False
+    is_counted: bool = False
     steps: int = 0
     begun: int = 0
     before_cell: int = 0  # `steps` when the last cell that stepped it began
     cell: int = -1  # that cell's serial number
 
 
-class StepCounter:
-    """`on_step` is called before a step: weights, optimizer and scheduler are then all those of the step before."""
+StepListener = Callable[[Any, StepCount], None]
 
-    def __init__(self, on_step: Callable[[Any, StepCount], None]) -> None:
+
+class StepCounter:
+    """`on_step` is called before a step: weights, optimizer and scheduler are then all those of the step before.
+
+    Optimizers with no weight on a GPU count only with `on_cpu_too`.
+    """
+
+    def __init__(self, on_step: StepListener, after_step: StepListener | None = None, on_cpu_too: bool = False) -> None:
         self.optimizers: weakref.WeakKeyDictionary[Any, StepCount] = weakref.WeakKeyDictionary()
         self.steps_in_cell = 0
-        self._on_step, self._pid = on_step, os.getpid()
+        self._on_step, self._after_step, self._on_cpu_too, self._pid = on_step, after_step, on_cpu_too, os.getpid()
         self._thread: int | None = None  # that of the running cell
         self._serial, self._started, self._earlier = 0, 0.0, 0.0
 
@@ -37,18 +45,15 @@ class StepCounter:
         return self._earlier + (time.monotonic() - self._started if self.steps_in_cell else 0)
 
     def install(self, torch: Any) -> Callable[[], None]:
-        """Returns a way to take the hooks out. Before torch 2.0 there are none."""
-        hooks = sys.modules.get("torch.optim.optimizer")
-        if hooks is None or not hasattr(hooks, "register_optimizer_step_pre_hook"):
-            return lambda: None
-        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
+        """Returns a way to take the hooks out."""
+        hooks, is_compiling = sys.modules["torch.optim.optimizer"], torch.compiler.is_compiling
 
         # A compiled step is left alone: anything done here would break its graph.
-        def before(optimizer: Any, *_: Any) -> None:
+        def before(optimizer: Any, _args: Any, _kwargs: Any) -> None:
             if not is_compiling():
                 self._before(optimizer)
 
-        def after(optimizer: Any, *_: Any) -> None:
+        def after(optimizer: Any, _args: Any, _kwargs: Any) -> None:
             if not is_compiling():
                 self._after(optimizer)
 
@@ -70,16 +75,18 @@ class StepCounter:
         self._thread, self.steps_in_cell = None, 0
         return steps
 
-    def resume(self, optimizers: list[Any], steps: int, seconds: float) -> None:
-        """Go on from where an earlier kernel was."""
-        self._earlier += seconds
-        self.optimizers.update({optimizer: StepCount(True, steps, steps, steps) for optimizer in optimizers})
+    def resume(self, optimizer: Any, steps: int) -> None:
+        """Go on from where an earlier kernel was, or from an earlier step."""
+        self.optimizers[optimizer] = StepCount(True, steps, steps, steps)
 
-    def on_gpu(self) -> list[tuple[Any, StepCount]]:
-        return [(optimizer, count) for optimizer, count in list(self.optimizers.items()) if count.on_gpu]
+    def add_seconds(self, seconds: float) -> None:
+        self._earlier += seconds
+
+    def counted(self) -> list[tuple[Any, StepCount]]:
+        return [(optimizer, count) for optimizer, count in list(self.optimizers.items()) if count.is_counted]
 
     def stepped_in_cell(self) -> list[tuple[Any, StepCount]]:
-        return [(optimizer, count) for optimizer, count in self.on_gpu() if count.cell == self._serial]
+        return [(optimizer, count) for optimizer, count in self.counted() if count.cell == self._serial]
 
     def _before(self, optimizer: Any) -> None:
         if threading.get_ident() != self._thread or type(optimizer).__hash__ is None:
@@ -88,16 +95,16 @@ class StepCounter:
             count = self.optimizers[optimizer] = StepCount()
         if count.cell != self._serial:
             count.cell, count.before_cell, count.begun = self._serial, count.steps, count.steps
-            count.on_gpu = os.getpid() == self._pid and any(weight.is_cuda for weight in weights_in(optimizer))
-        if count.on_gpu and count.begun == count.steps:  # A subclass's `step` may call the hooked one of its base.
+            is_placed = self._on_cpu_too or any(weight.is_cuda for weight in weights_in(optimizer))
+            count.is_counted = os.getpid() == self._pid and is_placed
+        if count.is_counted and count.begun == count.steps:  # A subclass's `step` may call the hooked one of its base.
             self.steps_in_cell += 1
             self._on_step(optimizer, count)
             count.begun += 1
 
     def _after(self, optimizer: Any) -> None:
-        if type(optimizer).__hash__ is not None and (count := self.optimizers.get(optimizer)):
+        count = None if type(optimizer).__hash__ is None else self.optimizers.get(optimizer)
+        if count is not None and count.steps != count.begun:
             count.steps = count.begun
-
-
-def weights_in(optimizer: Any) -> list[Any]:
-    return [weight for group in vars(optimizer).get("param_groups", ()) for weight in group["params"]]
+            if self._after_step is not None:
+                self._after_step(optimizer, count)

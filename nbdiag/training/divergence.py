@@ -2,14 +2,12 @@
 
 import sys
 import time
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from nbdiag.checks.intercept import Unobserved, is_capturing
 from nbdiag.probes.cuda_context import wait_for_streams
-from nbdiag.protection.contents import is_copiable
-from nbdiag.protection.steps import weights_in
+from nbdiag.training.holders import storage_id, weights_in
 
 _SHORTEST_PERIOD, _SHARE = 0.25, 0.002  # seconds between two looks, and their share of the time
 
@@ -21,24 +19,18 @@ class DivergenceWatch:
         self.finite_after = 0
         self.noticed_after: int | None = None
         self.due = time.monotonic() + _SHORTEST_PERIOD
-        self._diverged: weakref.ref[Any] | None = None
 
-    def look(self, optimizers: list[Any], steps: int) -> None:
+    def look(self, weights: list[Any], steps: int) -> None:
         if is_capturing(torch := sys.modules["torch"]):
             return
         self.due = float("inf")  # unless the device answers
         wait_for_streams(torch)  # The wait for work that is queued anyway is no cost of the look's.
         started = time.thread_time()
-        diverged = next((optimizer for optimizer in optimizers if not are_finite(trained_by(optimizer))), None)
-        if diverged is None:  # also where the user's code has gone back, as a search for the learning rate does
-            self.finite_after, self.noticed_after, self._diverged = steps, None, None
+        if are_finite(weights):  # also where the user's code has gone back, as a search for the learning rate does
+            self.finite_after, self.noticed_after = steps, None
         elif self.noticed_after is None:
-            self.noticed_after, self._diverged = steps, weakref.ref(diverged)
+            self.noticed_after = steps
         self.due = time.monotonic() + max(_SHORTEST_PERIOD, (time.thread_time() - started) / _SHARE)
-
-    @property
-    def optimizer(self) -> Any:
-        return self._diverged and self._diverged()
 
 
 def trained_by(optimizer: Any) -> list[Any]:
@@ -49,6 +41,6 @@ def are_finite(weights: Iterable[Any]) -> bool:
     """Minus infinity alone passes: a weight may hold it on purpose, as the forbidden transitions of a CRF do."""
     torch = sys.modules["torch"]
     with Unobserved():
-        floats = [weight.detach() for weight in weights if is_copiable(weight) and weight.is_floating_point()]
+        floats = [weight.detach() for weight in weights if storage_id(weight) and weight.is_floating_point()]
         sums = [weight.sum(dtype=torch.float32) if weight.element_size() < 4 else weight.sum() for weight in floats]
         return not sums or bool(torch.stack([total.to(sums[0].device) for total in sums]).max() < float("inf"))

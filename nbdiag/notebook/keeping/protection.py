@@ -1,0 +1,325 @@
+"""Follow the training in the kernel: count its steps, notice NaN, and make the periodic copy. It never stops a cell."""
+
+from __future__ import annotations
+
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from nbdiag.boundary import say
+from nbdiag.formatting import listed, size
+from nbdiag.language import choose
+from nbdiag.model.cell import Bookmark, Cell, Training
+from nbdiag.model.failure import Divergence
+from nbdiag.model.text import Text, code, joined, tr
+from nbdiag.notebook.capture.journal import Journal
+from nbdiag.notebook.capture.randomness import cuda_states, host_states
+from nbdiag.notebook.keeping.salvaging import Salvage
+from nbdiag.notebook.settings import NbDiag
+from nbdiag.patches import Patches
+from nbdiag.probes.cuda_context import is_dead
+from nbdiag.protection.folders import KeptFolders
+from nbdiag.training.holders import storage_id, variable_of, weights_in
+from nbdiag.training.steps import StepCount, StepCounter
+from nbdiag.training.trained import TrainedWeights
+
+if TYPE_CHECKING:
+    from nbdiag.protection.copy_file import TrainingCopy
+    from nbdiag.protection.keeper import Keeper
+    from nbdiag.training.divergence import DivergenceWatch
+
+_LONGEST_ROUND = 100  # steps of other optimizers, after which the cell's first one is taken to have finished
+_PERIOD = 0.25  # seconds between two looks at where the cell stands, and at whether a copy is due
+
+
+class _CellTraining:
+    """What is known of the running cell's steps."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.first_step = self.last_step = self.due = 0.0
+        self.lead: weakref.ref[Any] | None = None  # the first optimizer, with whose step a round begins
+        self.lead_stepped = 0
+        self.places: set[tuple[CodeType, int]] = set()
+        self.storages: set[int | None] = set()  # of the weights that it steps
+        self.watch: DivergenceWatch | None = None
+        # The last two moments with finite weights. At the later one the gradients may be NaN already.
+        self.finite_at: list[Bookmark] = []
+        self.copied_at: list[Bookmark] = []
+
+
+class Protection:
+    def __init__(
+        self, settings: NbDiag, journal: Journal, namespace: Mapping[str, Any], kept: KeptFolders, patches: Patches
+    ) -> None:
+        self.counter, self.trained = StepCounter(self._before_step, self._after_step), TrainedWeights()
+        self.salvage = Salvage(namespace, self.counter, self.trained, patches)
+        self.lead: StepCount | None = None  # whose steps are the training's
+        self.divergence: Divergence | None = None  # of the cell that has just ended
+        self.seconds_until_noticed = 0.0
+        self.on_training: Callable[[], None] | None = None  # called at the next step
+        self._settings, self._journal, self._namespace, self._kept = settings, journal, namespace, kept
+        self._keeper: Keeper | None = None
+        self._after: float | None = settings.protect_after  # as it was when the cell began
+        self._cell = _CellTraining()
+        self._roll_back: tuple[TrainingCopy, set[int | None]] | None = None
+        self._for_rerun: TrainingCopy | None = None
+        self._made_in: dict[str, list[int]] = {}
+        self._said: set[str] = set()
+        patches.on_import("torch", lambda torch: patches.also_undo(self.counter.install(torch)))
+
+    @property
+    def keeper(self) -> Keeper:
+        if self._keeper is None:
+            from nbdiag.protection.keeper import Keeper  # Only a kernel that trains for long needs it.
+
+            self._keeper = Keeper(self.counter, self.trained, self._namespace, self._kept, self._cells_that_make)
+        return self._keeper
+
+    @property
+    def copy(self) -> TrainingCopy | None:
+        return self._keeper.copy if self._keeper else None
+
+    @property
+    def is_on(self) -> bool:
+        return self._after is not None and self.counter.seconds > self._after
+
+    def begin_cell(self) -> None:
+        self._after, self._cell, self.divergence = self._settings.protect_after, _CellTraining(), None
+        self.forget_rerun_snapshot()
+        self.counter.begin_cell()
+
+    def end_cell(self, error: BaseException | None) -> RuntimeError | None:
+        """Returns the GPU's error, if the context has just been found dead."""
+        steps, fault = self.counter.end_cell(), None
+        with self._harmlessly():
+            fault = self.salvage.end_cell(len(self._journal.cells) - 1, error, self._journal.newest_first)
+        if steps:
+            with self._harmlessly():
+                self._note_training(steps, has_failed=error is not None or fault is not None)
+            with self._harmlessly():
+                if fault is None and self.is_on and self.keeper.is_due_after_cell():
+                    self._make_copy(self._journal.cells[-1], ends_cell=True)
+        return fault
+
+    def for_rerun(self, index: int, is_dead: bool) -> TrainingCopy | None:
+        """The trained state from which a rerun of a journal entry can start."""
+        from nbdiag.protection import rerun_snapshot
+
+        cells, copy = self._journal.cells, self.copy
+        last = max((at for at, cell in enumerate(cells) if cell.training), default=None)
+        training = None if last is None else cells[last].training
+        if last is None or training is None or last > index or self.lead is None:
+            return copy
+        if training.diverged_after is not None or (copy and copy.ends_cell and last < index and copy.cell == cells[last].count):
+            return copy
+        if self._for_rerun is None:
+            optimizers = [optimizer for optimizer, _ in self.counter.counted()]
+            aftermath, at = self.salvage.aftermath() if is_dead else None, (self.lead.steps, cells[last].count, last < index)
+            self._for_rerun = rerun_snapshot.take(self._kept.private(), self._namespace, optimizers, self.trained, aftermath, at)
+        return self._for_rerun or copy
+
+    def forget_rerun_snapshot(self) -> None:
+        if self._for_rerun is not None:
+            from nbdiag.snapshot import archive
+
+            archive.remove(self._for_rerun.path)
+            self._for_rerun = None
+
+    def roll_back(self) -> tuple[TrainingCopy, list[str]] | None:
+        """After the last training turned NaN: the copy that it went back to, and the names that were loaded."""
+        if self._roll_back is None:
+            return None
+        from nbdiag.protection import restore
+
+        copy, storages = self._roll_back
+        targets = self._spoilt(copy, storages)
+        names = restore.roll_back(copy, targets, [optimizer for optimizer, _ in self.counter.counted()])
+        for name in set(names).intersection(copy.optimizers):
+            self.resume(targets[name], copy.step)
+        self._roll_back = None
+        self.keeper.copy, self.keeper.previous = copy, None
+        return copy, names
+
+    def resume(self, optimizer: Any, steps: int) -> None:
+        """Go on counting for an optimizer that has been loaded."""
+        self.counter.resume(optimizer, steps)
+        self.trained.note(weights_in(optimizer))
+        self.lead = self.counter.optimizers[optimizer]
+
+    def resume_count(self, steps: int) -> None:
+        """Of the training as a whole, whose optimizer may be gone."""
+        if self.lead is None or self.lead.steps != steps:
+            self.lead = StepCount(steps=steps)
+
+    def status(self) -> Text:
+        if self._after is None:
+            return tr("The periodic copy is off.")
+        if (copy := self.copy) is not None and copy.path.exists():
+            return tr(
+                "The last periodic copy is of step {step:,}: {size}, in {folder}.",
+                step=copy.step,
+                size=size(copy.path.stat().st_size),
+                folder=code(copy.path.parent),
+            )
+        if self.is_on:
+            return tr("The periodic copy is on, and none has been made yet.")
+        return tr(
+            "The periodic copy starts after {after:g} s of training; there have been {seconds:.0f} s.",
+            after=self._after,
+            seconds=self.counter.seconds,
+        )
+
+    def _before_step(self, optimizer: Any, count: StepCount) -> None:
+        cell, steps = self._cell, self.counter.steps_in_cell
+        cell.last_step = time.monotonic()
+        try:
+            self.salvage.before_step(optimizer, count)
+            if count.steps == count.before_cell:
+                self._first_of(optimizer)
+            lead = cell.lead and cell.lead()
+            if lead is None or steps - cell.lead_stepped > _LONGEST_ROUND:
+                cell.lead, lead = weakref.ref(optimizer), optimizer
+            if lead is optimizer:
+                self.lead, cell.lead_stepped = count, steps
+                if cell.last_step >= cell.due:
+                    cell.due = cell.last_step + _PERIOD
+                    self._now_and_then()
+        except Exception as error:  # noqa: BLE001 - this is inside the user's call of `step`
+            self._complain(error)
+
+    def _after_step(self, optimizer: Any, count: StepCount) -> None:
+        try:
+            self.salvage.after_step(optimizer, count)
+        except Exception as error:  # noqa: BLE001 - this is inside the user's call of `step`
+            self._complain(error)
+
+    def _first_of(self, optimizer: Any) -> None:
+        cell, weights = self._cell, weights_in(optimizer)
+        self.trained.note(weights)
+        cell.storages.update(map(storage_id, weights))
+        self._note_place()
+        if self._keeper is not None:
+            self._keeper.note_optimizer()
+        if self.counter.steps_in_cell > 1:
+            return
+        cell.first_step, self._roll_back, self._made_in = cell.last_step, None, {}
+        if self._after is not None:
+            from nbdiag.training.divergence import DivergenceWatch
+
+            cell.watch = DivergenceWatch()
+        if notify := self.on_training:
+            self.on_training = None
+            notify()
+
+    def _now_and_then(self) -> None:
+        cell, steps = self._cell, self.counter.steps_in_cell
+        self._note_place()
+        if cell.watch is not None and cell.last_step >= cell.watch.due:
+            self._look(cell.watch, [optimizer for optimizer, _ in self.counter.stepped_in_cell()], steps - 1)
+            if cell.watch.finite_after == steps - 1:
+                cell.finite_at = [*cell.finite_at[-1:], self._bookmark()]
+        if self._after is not None and self.is_on and self.keeper.is_due_in_cell(self._after):
+            assert self._journal.running is not None
+            if self._make_copy(self._journal.running, ends_cell=False):
+                cell.copied_at = [self._bookmark()]
+
+    def _make_copy(self, cell: Cell, ends_cell: bool) -> bool:
+        is_made = self.lead is not None and self.keeper.make_copy(self.lead.steps, cell.count, ends_cell)
+        if names := self.keeper.left_out:
+            self._say_once("left out", tr("The periodic copy has the weights, but not the state of {names}.", names=listed(names)))
+        return is_made
+
+    def _cells_that_make(self, names: Iterable[str]) -> dict[str, list[int]]:
+        from nbdiag.recovery.origins import cells_that_make
+
+        variables = set(map(variable_of, names))
+        if new := variables - self._made_in.keys():
+            found = cells_that_make(list(self._journal.newest_first())[::-1], new)
+            self._made_in |= {name: found.get(name, []) for name in new}
+        return {name: self._made_in[name] for name in variables}
+
+    def _bookmark(self) -> Bookmark:
+        cell = self._cell
+        return Bookmark(self.counter.steps_in_cell, cell.last_step - cell.first_step, host_states() | cuda_states())
+
+    def _note_place(self) -> None:
+        """It reads no frame's locals, which would keep the tensors in them alive."""
+        for frame, line in traceback.walk_stack(None):
+            if frame.f_globals is self._namespace and frame.f_code.co_name.startswith(("<module", "<cell")):
+                self._cell.places.add((frame.f_code, line))
+
+    def _look(self, watch: DivergenceWatch, optimizers: list[Any], steps: int) -> None:
+        from nbdiag.training.divergence import trained_by
+
+        was_finite = watch.noticed_after is None
+        weights = [weight for optimizer in optimizers for weight in trained_by(optimizer)]
+        watch.look(weights or self._named_weights(), steps)
+        if was_finite:
+            self.seconds_until_noticed = time.monotonic() - self._cell.began
+
+    def _named_weights(self) -> list[Any]:
+        """Those that the cell has stepped. They outlive an optimizer that was a function's own."""
+        from nbdiag.training.holders import named_objects, tensors_in
+
+        tensors = (tensor for value in named_objects(self._namespace).values() for tensor in tensors_in(value).values())
+        return [tensor for tensor in tensors if storage_id(tensor) in self._cell.storages and self.trained.has_storage(storage_id(tensor))]
+
+    def _note_training(self, steps: int, has_failed: bool) -> None:
+        from nbdiag.usercode.locations import Places
+
+        cell, journal = self._cell, self._journal
+        located = (Places(lambda: journal.cells[-1:])(*place) for place in cell.places)
+        training = Training(frozenset(place.line for place in located if place), cell.last_step - cell.first_step)
+        if has_failed:
+            bookmarks = filter(None, [*cell.copied_at, self.salvage.last_step])
+            training = replace(training, last_step=steps, bookmarks=tuple(bookmarks))
+        journal.amend(-1, training=training)
+        if cell.watch is None or is_dead():
+            return
+        self._look(cell.watch, [optimizer for optimizer, _ in self.counter.stepped_in_cell()], steps)
+        if cell.watch.noticed_after is None:
+            return
+        copy = self._keeper.before_divergence(journal.cells[-1].count) if self._keeper else None
+        if copy is not None and self._spoilt(copy, cell.storages):
+            self._roll_back = copy, cell.storages
+        finite_after, noticed_after = cell.watch.finite_after, cell.watch.noticed_after
+        self.divergence = Divergence(finite_after, noticed_after, copy.step if copy and self._roll_back else None)
+        bookmarks_before = (*cell.finite_at[:1], *cell.copied_at)
+        journal.amend(
+            -1, training=replace(training, diverged_after=finite_after, last_step=noticed_after, bookmarks=bookmarks_before)
+        )
+
+    def _spoilt(self, copy: TrainingCopy, storages: set[int | None]) -> dict[str, Any]:
+        from nbdiag.protection.restore import spoilt
+
+        return spoilt(copy, self._namespace, {key for key in storages if key and self.trained.has_storage(key)})
+
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        """Unlike `boundary`, it lets an interrupt through."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - the cell's own result must still be judged
+            self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        from nbdiag.protection.keeper import DiskFullError
+
+        if "error" in self._said or is_dead():  # The user's next GPU call reports a fault.
+            return
+        reason = tr("The weights could not be copied: {error}.", error=str(error).partition("\n")[0][:200])
+        if isinstance(error, DiskFullError):
+            needed, folder = error.args
+            reason = tr("A copy of the weights needs {size}, and {folder} has no room for it.", size=size(needed), folder=code(folder))
+        self._say_once("error", joined([reason, tr("Training goes on without a new copy.")]))
+
+    def _say_once(self, topic: str, words: Text) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            say(words[choose(self._settings.language)].replace("`", ""))

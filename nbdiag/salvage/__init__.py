@@ -1,0 +1,1 @@
+"""Read the memory of a dead GPU context from another process, and tell how far the GPU had come."""
