@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 
 READER = Path(__file__).with_name("reader.py")
@@ -36,11 +37,11 @@ def error_of(action):
         action()
     except RuntimeError as error:
         return str(error)
-    return None
+    return ""
 
 
 def works(action):
-    return error_of(action) is None
+    return not error_of(action)
 
 
 def launch_bad_kernel():
@@ -299,6 +300,76 @@ def foreach_raises_the_version_and_fused_adamw_does_not():
         return weight._version > version
 
     assert raises_version(foreach=True) and not raises_version(fused=True)
+
+
+@assumption()
+def a_step_between_forward_and_backward_is_autograds_error():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)).cuda()
+    loss = model(table).sum()
+    loss.backward(retain_graph=True)
+    torch.optim.Adam(model.parameters()).step()
+    assert "modified by an inplace operation" in error_of(loss.backward)
+
+
+@assumption()
+def indices_may_be_on_the_cpu_and_the_indexed_tensor_or_the_values_may_not():
+    on_cpu, rows = torch.ones(2, 2), torch.tensor([1, 0])
+    assert table[rows].is_cuda and works(lambda: table.index_put_((rows,), table * 2))
+    for index in rows.cuda(), rows.bool().cuda():
+        assert "indices should be either on cpu or on the same device" in error_of(partial(on_cpu.__getitem__, index))
+    assert "same device" in error_of(lambda: table.index_put_((rows.cuda(),), on_cpu))
+
+
+@assumption()
+def softmax_takes_half_to_float():
+    for softmax in torch.softmax, torch.log_softmax:
+        half = torch.tensor([0.5, 1, 2], dtype=torch.half, device="cuda", requires_grad=True)
+        full = half.detach().cpu().float().requires_grad_()
+        with torch.autocast("cuda"):
+            found, expected = softmax(half, 0), softmax(full, 0)
+        torch.autograd.backward([found[0], expected[0]])
+        torch.testing.assert_close(found.cpu(), expected)
+        torch.testing.assert_close(half.grad.cpu(), full.grad.half())
+
+
+@assumption()
+def rms_norm_has_the_cpus_gradient():
+    def gradient(device):
+        values = torch.tensor([1.0, 2, 4], device=device, requires_grad=True)
+        F.rms_norm(values, (3,))[0].backward()
+        return values.grad.cpu()
+
+    torch.testing.assert_close(gradient("cuda"), gradient("cpu"))
+
+
+@assumption()
+def torchvisions_detection_kernels_agree_with_the_cpus():
+    from torchvision import ops
+
+    def results(device):
+        boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 7, 7]], device=device)
+        image = torch.linspace(0, 1, 256, device=device).reshape(1, 4, 8, 8).requires_grad_()
+        found = [pool(image, [boxes], 2) for pool in (ops.roi_align, ops.roi_pool, ops.ps_roi_align, ops.ps_roi_pool)]
+        found.append(ops.deform_conv2d(image, image[:, :2], image[:, :, :1, :1]))
+        sum(each.sum() for each in found).backward()
+        return [*found, image.grad, ops.nms(boxes, boxes[:, 3], 0.5)]
+
+    torch.testing.assert_close(results("cuda"), results("cpu"), check_device=False, rtol=1e-2, atol=1e-3)
+
+
+@assumption()
+def ctc_loss_takes_lengths_from_the_cpu_except_under_a_dispatch_mode():
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Bystander(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **kwargs or {})
+
+    scores, labels = torch.zeros(4, 1, 3, device="cuda").log_softmax(2), torch.tensor([[1, 2]], device="cuda")
+    loss = partial(F.ctc_loss, scores, labels, torch.tensor([4]), torch.tensor([2]))
+    assert works(loss)
+    with Bystander():
+        assert "wrapper_CUDA_Tensor__ctc_loss" in error_of(loss)
 
 
 def check_all():
