@@ -2,11 +2,9 @@
 
 import dataclasses
 import functools
-import math
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -50,7 +48,6 @@ class Guard:
     ) -> None:
         self._locate, self._namespace, self._traced = locate, namespace, trace
         self._on_fault, self._check_cpu = on_fault, check_cpu
-        self.until = math.inf  # on the monotonic clock; later calls pass unchecked
         self._undo: list[intercept.Undo] = []
         self._rules: dict[Any, Rule] = {}
         self._screen = Screen()
@@ -129,7 +126,7 @@ class Guard:
     def _around(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         rule, thread = self._rules.get(op), intercept.thread
-        if rule is None or thread.passes or time.monotonic() > self.until:
+        if rule is None or thread.passes:
             return run(*args, **kwargs)
         thread.passes = True
         try:

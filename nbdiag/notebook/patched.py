@@ -6,7 +6,7 @@ Besides the functions in `observe_calls`:
 - File descriptor 2 leads through a pipe (`capture.stderr_tap`), and faulthandler writes to the crash record.
 - An import hook waits for the modules below, and for torch and `numpy.random`, whose first seeds are read.
 - Two hooks run at each optimizer's step (`protection.steps`).
-- Under `%%diagnose`, `%nbdiag watch` and protection only: the operand checks in torch's dispatcher (`checks`),
+- Under `%%diagnose` and `%nbdiag watch` only: the operand checks in torch's dispatcher (`checks`),
   `_next_index` of the DataLoader's iterator, which tells the rows drawn (`probes.operand.batches`), and
   `torch.utils.weakref`, so that `swap_tensors` overlooks nbdiag's weak references (`checks.tensor_refs`).
 """

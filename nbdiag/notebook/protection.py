@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from nbdiag.protection.divergence import DivergenceWatch
     from nbdiag.protection.keeper import Keeper
 
-_CHECKED_SECONDS, _CHECKED_STEPS = 5.0, 10  # of each new cell, whichever ends first
 _LONGEST_ROUND = 100  # steps of other optimizers, after which the lead is taken to have finished
 
 
@@ -76,7 +75,6 @@ class Protection:
         self.divergence, self._watch, self._places, self._began = None, None, set(), time.monotonic()
         self._good_looks, self._copied_at = [], []
         self.counter.begin_cell()
-        self.session.watch.briefly(_CHECKED_SECONDS if self.is_on and not self.session.context.dead else None)
 
     def end_cell(self) -> None:
         steps = self.counter.end_cell()
@@ -138,9 +136,6 @@ class Protection:
                 self._look(self._watch, self.counter.steps_in_cell - 1)
                 if self._watch.finite_after == self.counter.steps_in_cell - 1:
                     self._good_looks = [*self._good_looks[-1:], self._bookmark()]
-        if self.counter.steps_in_cell == _CHECKED_STEPS:
-            with self._harmlessly():
-                self.session.watch.briefly(None)
         if (
             self._lead is None
             or self._lead() is None

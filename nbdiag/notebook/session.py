@@ -128,7 +128,6 @@ class Session:
         if os.getpid() != self._pid:
             return
         atexit.unregister(self.close)
-        self.watch.briefly(None)
         self.watch.turn_off()
         self.protection.close()
         self.journal.recorder.end()

@@ -1,9 +1,8 @@
-"""The operand checks in the kernel: for a `%%diagnose` cell, under `%nbdiag watch`, or briefly to protect training."""
+"""The operand checks in the kernel: for a `%%diagnose` cell, or under `%nbdiag watch`."""
 
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ class Watch:
         self._cells, self._shell = cells, shell
         self._guard: Guard | None = None
         self.is_on = False
-        self._for_cell = self._brief = False
+        self._for_cell = False
 
     def turn_on(self) -> None:
         self.is_on = True
@@ -47,16 +46,6 @@ class Watch:
             self._for_cell = False
             self._arm()
 
-    def briefly(self, seconds: float | None) -> None:
-        """Check for so long from now, or no longer. Between cells the checks stay in place, since arming takes time."""
-        was_brief, self._brief = self._brief, seconds is not None
-        if self.is_on or self._for_cell:
-            return
-        if was_brief != self._brief:
-            self._arm()
-        if self._guard is not None and seconds is not None:
-            self._guard.until = time.monotonic() + seconds
-
     def explain(self, error: BaseException) -> Fault | None:
         """The fault, if a check saw it. Without blocking, nothing else that the guard knows names the true line."""
         fault = self._guard.explain(error) if self._guard else None
@@ -66,7 +55,7 @@ class Watch:
         if self._guard is not None:
             self._guard.disarm()
             self._guard = None
-        if self.is_on or self._for_cell or self._brief:
+        if self.is_on or self._for_cell:
             from nbdiag.checks.guard import Guard
             from nbdiag.usercode.locations import Places
 
