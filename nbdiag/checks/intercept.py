@@ -5,8 +5,9 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from nbdiag.checks.kernels import KERNELS
 from nbdiag.checks.operators import is_composite
 from nbdiag.probes.error_text import text_of
 
@@ -31,6 +32,16 @@ thread = _Thread()
 """It `passes` inside an operator that needs no check or has had it: what that calls in turn needs no second wait."""
 
 
+class _Route(NamedTuple):
+    around: Around
+    on_cpu: bool
+    in_backward: bool
+
+
+_routes: list[_Route] = []
+"""The kernels follow the first, and pass every call on while there is none."""
+
+
 def can_register(torch: Any) -> bool:
     """Whether a kernel written in Python can pass its call on."""
     return hasattr(torch._ops.OpOverload, "redispatch") and (
@@ -48,26 +59,30 @@ def register(torch: Any, operators: Mapping[Any, Any], around: Around, on_cpu: b
     use it. So nothing is overridden, and a CUDA kernel that anyone registers later still runs behind the check.
     """
     key, cuda = torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.CUDA
-    library = torch.library.Library("aten", "IMPL")
 
     def kernel(op: Any, redispatch: Callable[..., Any], keys: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if thread.passes or not (on_cpu or keys.has(cuda)):
+        route = next(iter(_routes), None)  # in one step, since another thread may be turning the checks off
+        if route is None or thread.passes or not (route.on_cpu or keys.has(cuda)):
             return redispatch(keys.remove(key), *args, **kwargs)
         # Hooks and custom functions have a Python caller; a formula on autograd's thread has none.
-        if not in_backward and sys._getframe().f_back is None and _runs_own_node(torch):
+        if not route.in_backward and sys._getframe().f_back is None and _runs_own_node(torch):
             thread.passes = True  # On a GPU its operators call further ones, as index_select does gather.
             try:
                 return redispatch(keys.remove(key), *args, **kwargs)
             finally:
                 thread.passes = False
-        return around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+        return route.around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+
+    def undo() -> None:
+        _routes.remove(own)
+        release()
 
     _hide_from_compiler(torch, kernel)
-    for op in operators:
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key.name):
-            library.impl(op, functools.partial(kernel, op, op.redispatch), key.name, with_keyset=True)
-    return library._destroy  # type: ignore[no-any-return]
+    kernels = {op: functools.partial(kernel, op, op.redispatch) for op in operators}
+    release = KERNELS.add(torch, key.name, kernels, with_keyset=True)
+    _routes.append(own := _Route(around, on_cpu, in_backward))
+    return undo
 
 
 def _runs_own_node(torch: Any) -> bool:

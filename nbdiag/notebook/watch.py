@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from nbdiag.checks.kernels import KERNELS
 from nbdiag.model.cell import Cell
 from nbdiag.model.text import Text, tr
 
@@ -45,6 +46,8 @@ class Watch:
         if self._for_cell:
             self._for_cell = False
             self._arm()
+        else:
+            KERNELS.remove_unused()  # Another thread may have been in torch when the checks were turned off.
 
     def explain(self, error: BaseException) -> Fault | None:
         """The fault, if a check saw it. Without blocking, nothing else that the guard knows names the true line."""
