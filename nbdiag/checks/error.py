@@ -1,5 +1,7 @@
 """The exception that stands in for a device-side assert."""
 
+from types import FrameType
+
 from nbdiag.model.fault import BadOperand, Fault
 
 
@@ -16,6 +18,23 @@ class BadOperandError(RuntimeError):
         error = cls(f"{bad.op}: {_complaint(bad, name)} (stopped by nbdiag before the launch)")
         error.fault = fault
         return error
+
+
+def drop_own_frames(error: BaseException) -> None:
+    """Before a bare `raise`, so that a refusal's traceback ends at the call that was refused, as torch's own would.
+
+    `__tracebackhide__` is not enough: IPython always shows the last frame, and Python shows them all.
+    """
+    if not isinstance(error, BadOperandError):
+        return
+    rest = error.__traceback__
+    while rest and is_plumbing(rest.tb_frame):
+        rest = rest.tb_next
+    error.__traceback__ = rest
+
+
+def is_plumbing(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("nbdiag.", "torch._ops"))
 
 
 def _complaint(bad: BadOperand, name: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nbdiag.checks.bounds import Breach, ravel, unravel
+from nbdiag.checks.error import is_plumbing
 from nbdiag.checks.steps import starts_backward
 from nbdiag.model.fault import Fault, Sample
 from nbdiag.probes.operand.batches import Draw
@@ -52,17 +53,13 @@ def as_one_hot(breach: Breach, args: tuple[Any, ...], frames: Frames) -> Breach:
     bad, torch = breach.bad, sys.modules["torch"]
     if not (bad.op == "scatter" and type(args[3]) is int and (args[1], args[3], bad.shape[-1:]) == (-1, 1, (1,))):
         return breach
-    caller = next(frame for frame, _ in reversed(frames) if not _is_plumbing(frame))
+    caller = next(frame for frame, _ in reversed(frames) if not is_plumbing(frame))
     if args[0].dtype is not torch.int64 or (
         "scatter_" in caller.f_code.co_names and "one_hot" not in caller.f_code.co_names
     ):
         return breach
     bad = dataclasses.replace(bad, op="one_hot", position=bad.position[:-1], shape=bad.shape[:-1], dim=None)
     return Breach(bad, breach.values.squeeze(-1))
-
-
-def _is_plumbing(frame: Any) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(("nbdiag.", "torch._ops"))
 
 
 def _runs_replicas(frame: Any) -> bool:

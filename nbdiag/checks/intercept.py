@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from nbdiag.checks.error import drop_own_frames
 from nbdiag.checks.kernels import KERNELS
 from nbdiag.checks.operators import is_composite
 from nbdiag.probes.error_text import text_of
@@ -72,7 +73,11 @@ def register(torch: Any, operators: Mapping[Any, Any], around: Around, on_cpu: b
                 return redispatch(keys.remove(key), *args, **kwargs)
             finally:
                 thread.passes = False
-        return route.around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+        try:
+            return route.around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+        except RuntimeError as error:
+            drop_own_frames(error)
+            raise
 
     def undo() -> None:
         _routes.remove(own)
@@ -111,13 +116,14 @@ def enter_mode(torch: Any, around: Around, decompose: bool = False) -> Undo:
             __tracebackhide__ = True
             if not isinstance(op, torch._ops.OpOverload):
                 return op(*args, **kwargs or {})
-            if decompose and op.overloadpacket.__name__ in _MADE_OF_CHECKED and is_composite(torch, op):
-                with self:
-                    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs or {})
             try:
+                if decompose and op.overloadpacket.__name__ in _MADE_OF_CHECKED and is_composite(torch, op):
+                    with self:
+                        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs or {})
                 return around(op, op, args, kwargs or {})
             except (RuntimeError, IndexError) as error:
                 last_words[:] = [text_of(error)]
+                drop_own_frames(error)
                 raise
 
     def leave() -> None:

@@ -1,5 +1,8 @@
 """Turning the checks on and off in a kernel, beside the user's own threads, and what their error looks like."""
 
+import re
+import sys
+
 import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.forked]
@@ -67,3 +70,13 @@ def test_waiting_threads_do_not_keep_the_kernels_in(kernel):
     assert kernel.evaluate(IN_DISPATCHER)
     kernel.ok("%nbdiag watch off")
     assert leaves_the_dispatcher(kernel) and kernel.evaluate("sys.getswitchinterval() == interval")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare `raise` puts the first traceback back")
+@pytest.mark.parametrize("magic", ["%nbdiag watch", "%%diagnose"])
+def test_the_traceback_of_a_refusal_ends_at_the_users_call(kernel, magic):
+    kernel.ok(f"import torch\ndef look_up():\n    return {BAD_INDEX}")
+    [error] = (content for _, kind, content in kernel.run(f"{magic}\nlook_up()").arrivals if kind == "error")
+    *frames, message = (re.sub(r"\x1b\[[\d;]*m", "", part) for part in error["traceback"])
+    assert message.startswith("BadOperandError") and BAD_INDEX in frames[-1]
+    assert not re.search(r"hidden|guard\.py|intercept\.py|_ops\.py", "".join(frames))
