@@ -125,12 +125,12 @@ class Guard:
 
     def _around(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        rule, thread, shortcut = self._rules.get(op), intercept.thread, self._shortcut
+        rule, thread = self._rules.get(op), intercept.thread
         if rule is None or thread.passes:
             return run(*args, **kwargs)
         thread.passes = True
         try:
-            if shortcut and shortcut.passes(rule, args):
+            if self._shortcut and self._shortcut.passes(rule, args):
                 return run(*args, **kwargs)
             if fault := self._check(rule, args, kwargs, on_cpu=self._check_cpu and rule is ctc_loss):
                 raise self._refusal(fault)
