@@ -11,6 +11,7 @@ from nbdiag.checks.error import drop_own_frames
 from nbdiag.checks.kernels import KERNELS
 from nbdiag.checks.operators import is_composite
 from nbdiag.probes.error_text import text_of
+from nbdiag.usercode.safe_inspect import is_readable
 
 Undo = Callable[[], None]
 Around = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -138,8 +139,36 @@ def enter_mode(torch: Any, around: Around, decompose: bool = False) -> Undo:
 
     _hide_from_compiler(torch, Mode.__torch_dispatch__)
     restorers = [_restore_words(kind, last_words) for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod)]
+    restorers.append(_keep_plain_paths(torch))
     mode = Mode().__enter__()
     return leave
+
+
+def _keep_plain_paths(torch: Any) -> Undo:
+    """Under any mode, torch's composite operators take the path that is meant for tensor subclasses.
+
+    They choose before the mode sees anything, so the plain path is put back where they run, at the autograd key. For
+    most, the two paths differ only in working in place. That of ctc_loss leaves its lengths on the device where they are.
+    """
+    op, composite = torch.ops.aten.ctc_loss.Tensor, torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def ctc_loss(scores: Any, labels: Any, input_lengths: Any, target_lengths: Any, *rest: Any) -> Any:
+        __tracebackhide__ = True
+        lengths = input_lengths, target_lengths
+        with Unobserved():
+            are_plain = all(is_readable(each) and not each.is_floating_point() for each in lengths)
+            are_apart = any(each.device != scores.device for each in lengths)
+            listed = [each.reshape(-1).tolist() for each in lengths] if are_plain and are_apart else None
+        try:
+            if listed and torch._C._len_torch_dispatch_stack():
+                return torch.ops.aten.ctc_loss.IntList(scores, labels, *listed, *rest)
+            return op._op_dk(composite, scores, labels, *lengths, *rest)
+        except RuntimeError as error:
+            drop_own_frames(error)
+            raise
+
+    _hide_from_compiler(torch, ctc_loss)
+    return KERNELS.add(torch, "AutogradCUDA", {op: ctc_loss})
 
 
 def _restore_words(kind: Any, last_words: list[str]) -> Undo:

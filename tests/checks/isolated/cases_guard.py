@@ -1,4 +1,5 @@
 import concurrent.futures
+import itertools
 import subprocess
 import sys
 import warnings
@@ -202,6 +203,24 @@ def test_values_and_random_numbers_are_unchanged(armed, trace):
         assert all(a.equal(b) for a, b in zip(plain, train(), strict=True))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("devices", list(itertools.product(["cpu", "cuda"], repeat=3)), ids="-".join)
+def test_ctc_loss_takes_its_operands_from_either_device_under_the_trace(armed, devices, reduction):
+    def loss_and_gradient(last_label=2):
+        scores = torch.linspace(0, 1, 30, device=devices[0]).reshape(5, 2, 3).requires_grad_()
+        labels = torch.tensor([[1, 2], [last_label, 0]], device=devices[1])
+        lengths = torch.tensor([[5, 4], [2, 1]], device=devices[2])
+        loss = F.ctc_loss(scores.log_softmax(2), labels, *lengths, reduction=reduction, zero_infinity=True)
+        with torch.inference_mode():
+            unrecorded = F.ctc_loss(scores.log_softmax(2), labels, *lengths)
+        return loss, unrecorded, *torch.autograd.grad(loss.sum(), scores)
+
+    plain = loss_and_gradient()
+    with armed("nan", "operations", check_cpu=True):
+        torch.testing.assert_close(loss_and_gradient(), plain)
+        assert refused(lambda: loss_and_gradient(last_label=3)).fault.operand.op == "ctc_loss"
+
+
 @pytest.mark.parametrize("trace", [(), ("nan",)])
 def test_torch_compile_makes_the_same_graphs(armed, trace):
     def step(table, ids):
@@ -269,7 +288,8 @@ def test_a_remembered_index_is_held_against_each_table_and_dimension(armed):
 
 def test_disarming_leaves_nothing_behind(armed):
     def state():
-        tables = [torch._C._dispatch_dump(op.name()) for op, _ in checked_operators(torch)]
+        names = ["aten::ctc_loss.Tensor", *(op.name() for op, _ in checked_operators(torch))]
+        tables = list(map(torch._C._dispatch_dump, names))
         return tables, torch._C._len_torch_dispatch_stack(), list(sys.meta_path), set(torch.library._impls)
 
     before = state()

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 EVERY = bool(os.environ.get("ALL_SAMPLES"))
 SAMPLES = 3 if EVERY else 2
@@ -70,8 +70,15 @@ def assert_agreement(prepare, armed):
                 assert checked == expected
 
 
+def with_indices_on_the_cpu(value):
+    """A mode makes composite operators take another path, which may be stricter about devices."""
+    is_index = isinstance(value, torch.Tensor) and value.dim() and value.dtype in (torch.int32, torch.int64)
+    return value.cpu() if is_index else value
+
+
+@pytest.mark.parametrize("place", [lambda value: value, with_indices_on_the_cpu], ids=["together", "apart"])
 @pytest.mark.parametrize("info", chosen(op_db, 15))
-def test_operator(info, armed):
+def test_operator(info, place, armed):
     dtypes = info.supported_dtypes("cuda")
     dtype = next(
         (dtype for dtype in (torch.float32, torch.int64) if dtype in dtypes),
@@ -81,7 +88,8 @@ def test_operator(info, armed):
     def prepare(number):
         samples = info.sample_inputs("cuda", dtype, requires_grad=info.supports_autograd and dtype is torch.float32)
         sample = next(itertools.islice(samples, number, None))
-        return lambda: info(sample.input, *sample.args, **sample.kwargs), (sample.input, sample.args, sample.kwargs)
+        args, kwargs = tree_map(place, (sample.args, sample.kwargs))
+        return lambda: info(sample.input, *args, **kwargs), (sample.input, args, kwargs)
 
     assert_agreement(prepare, armed)
 
