@@ -187,17 +187,13 @@ def test_a_dataloaders_socket_fits_under_the_scratch_folder_on_macos(monkeypatch
 
 
 @pytest.mark.parametrize("python", [sys.executable, *OLDER_TORCH])
-def test_the_checks_and_the_cpu_rerun_work_or_say_that_torch_is_too_old(start_kernel, python):
+def test_the_checks_and_the_cpu_rerun_work_on_each_supported_torch(start_kernel, python):
     kernel = start_kernel(python=python, CUDA_VISIBLE_DEVICES="")
     kernel.ok("import torch\nmodel = torch.nn.Linear(4, 3)\nx = torch.ones(2, 4)")
-    healthy = kernel.ok("%%diagnose\nmodel(x).sum().backward()\ntorch.optim.SGD(model.parameters(), 0.1).step()")
-    assert ("torch 2.3" in healthy.text) == kernel.evaluate("torch.__version__ < '2.3'")
+    kernel.ok("%%diagnose\nmodel(x).sum().backward()\ntorch.optim.SGD(model.parameters(), 0.1).step()")
     kernel.run("%%diagnose\ntorch.nn.functional.cross_entropy(model(x), torch.tensor([0, 7]))")
     assert kernel.answer()["facts"]["value"] == 7
     kernel.ok("%config NbDiag.auto_rerun = False")
     kernel.run(f"if __import__('os').environ.get('NBDIAG_RERUN'):\n    (x.cuda() + 1).sum().item()\n{LATE}")
     rerun = kernel.ok("%nbdiag rerun --cpu")
-    if kernel.evaluate("torch.__version__ < '2.1'"):
-        assert "needs torch 2.1 or newer" in rerun.panel
-    else:
-        assert kernel.answer()["rerun"]["outcome"] == "reproduced", rerun.panel
+    assert kernel.answer()["rerun"]["outcome"] == "reproduced", rerun.panel

@@ -39,7 +39,7 @@ def running_frames() -> Frames:
     """This thread's frames, under those of the thread that waits for it in `backward()` or in DataParallel."""
     frames = frames_above(sys._getframe())
     torch = sys.modules["torch"]
-    in_backward = getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1
+    in_backward = torch._C._current_graph_task_id() != -1
     if threading.current_thread() is not threading.main_thread():
         for thread, innermost in sys._current_frames().items():
             waiting = frames_above(innermost) if thread != threading.get_ident() else []

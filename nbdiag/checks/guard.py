@@ -20,6 +20,7 @@ from nbdiag.checks.screen import Screen
 from nbdiag.checks.shortcut import Shortcut
 from nbdiag.checks.tensor_refs import allow_swaps
 from nbdiag.checks.trace import OperationTrace, Traced
+from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.import_hooks import when_imported
 from nbdiag.model.fault import Fault
 from nbdiag.model.place import Locate
@@ -105,6 +106,8 @@ class Guard:
         return Fault(scene, nan_origin=origin, step=step)
 
     def _install(self, thread: int, torch: Any) -> None:
+        if torch.__version__ < OLDEST_TORCH:
+            return  # The session has said so. The trace's weak references to storages would crash the process.
         self._undo.append(allow_swaps(torch))
         self._rules = dict(checked_operators(torch))
         # Only watching has to be fast. Elsewhere read every time, so that a write through `.data` cannot slip by.

@@ -148,7 +148,7 @@ def _keep_plain_paths(torch: Any) -> Undo:
     """Under any mode, torch's composite operators take the path that is meant for tensor subclasses.
 
     They choose before the mode sees anything, so the plain path is put back where they run, at the autograd key. For
-    most, the two paths differ only in working in place. That of ctc_loss leaves its lengths on the device where they are.
+    most, the two paths differ only in working in place. That of ctc_loss no longer fetches its lengths to the host.
     """
     op, composite = torch.ops.aten.ctc_loss.Tensor, torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -199,13 +199,10 @@ class Unobserved:
         self._function = internals.DisableTorchFunction()
         self._function.__enter__()
         self._dispatch = internals._DisableTorchDispatch()
-        if hasattr(self._dispatch, "__enter__"):  # Before torch 2.1 it holds for as long as it lives.
-            self._dispatch.__enter__()
+        self._dispatch.__enter__()
 
     def __exit__(self, *details: Any) -> None:
-        if hasattr(self._dispatch, "__exit__"):
-            self._dispatch.__exit__(*details)
-        del self._dispatch
+        self._dispatch.__exit__(*details)
         self._function.__exit__(*details)
 
 
@@ -216,9 +213,7 @@ def is_capturing(torch: Any) -> bool:
 
 def _hide_from_compiler(torch: Any, function: Any) -> None:
     """torch.compile takes up every Python frame that starts while a compiled function runs. Keep it out of ours."""
-    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if frames is None:
-        return
+    frames = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

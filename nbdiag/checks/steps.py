@@ -51,8 +51,8 @@ class StepRecorder:
 
     def __init__(self, torch: Any, locate: Locate) -> None:
         self._locate = locate
-        self._next_node = getattr(torch._C._autograd, "_get_sequence_nr", int)
-        self.running_node = getattr(torch._C, "_current_autograd_node", lambda: None)
+        self._next_node = torch._C._autograd._get_sequence_nr
+        self.running_node = torch._C._current_autograd_node
         self._builds_graph = torch.is_grad_enabled
         self._call_module = torch.nn.Module._call_impl.__code__
         self._thread = threading.get_ident()

@@ -23,7 +23,6 @@ from nbdiag.probes.operand.context import source_of_missing
 from nbdiag.usercode.safe_inspect import Frames, is_a
 from nbdiag.usercode.site import CodeSite
 
-OLDEST_TORCH = "2.3"
 Traced = frozenset[Literal["nan", "operations"]]
 
 
@@ -38,8 +37,7 @@ class OperationTrace:
     def __init__(self, torch: Any, traced: Traced, locate: Locate) -> None:
         self._torch, self._locate, self._process = torch, locate, os.getpid()
         self._recorder = StepRecorder(torch, locate)
-        # Before that release a storage may have no lasting Python object, and a weak reference to one crashes.
-        self._nans = NanTrace(torch) if "nan" in traced and torch.__version__ >= OLDEST_TORCH else None
+        self._nans = NanTrace(torch) if "nan" in traced else None
         self._asks_device = "operations" in traced
         self._failed: _Failed | None = None
         self.paused = False

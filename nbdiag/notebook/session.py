@@ -13,8 +13,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nbdiag.boundary import boundary, say
+from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.language import choose
-from nbdiag.model.text import Language
+from nbdiag.model.text import Language, tr
 from nbdiag.notebook.capture.commands import Commands
 from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, notebook_of, records_folder
 from nbdiag.notebook.capture.journal import Journal
@@ -63,6 +64,7 @@ class Session:
         self._tap: Tap | None = None
         self._listener: Listener | None = None
         self._depth, self._pid = 0, os.getpid()
+        self._patches.on_import("torch", self._check_version)
 
     @property
     def language(self) -> Language:
@@ -183,6 +185,15 @@ class Session:
         self.context.hear(text := self._tap.take() if self._tap else "")
         return text
 
+    def _check_version(self, torch: Any) -> None:
+        if torch.__version__ < OLDEST_TORCH:
+            note = tr(
+                "torch {found} is not supported, so operands are not checked. Install torch {oldest} or newer.",
+                found=str(torch.__version__),
+                oldest=OLDEST_TORCH,
+            )
+            say(note[self.language])
+
     def _count(self) -> int:
         return int(self.shell.displayhook.exec_result.execution_count or self.shell.execution_count)
 
@@ -207,8 +218,6 @@ class Session:
             pending()
         if "%%diagnose" in source and unwrap(source)[0].get("diagnose") == "" and not self.context.dead:
             self.watch.begin_cell()
-            if note := self.watch.too_old():
-                say(note[self.language])
 
     def _finish(self, count: int | None, error: BaseException | None) -> str:
         said = self._listener.close() if self._listener else ""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from nbdiag.checks.kernels import KERNELS
 from nbdiag.model.cell import Cell
-from nbdiag.model.text import Text, tr
 
 if TYPE_CHECKING:
     from nbdiag.checks.guard import Guard
@@ -33,14 +31,6 @@ class Watch:
     def begin_cell(self) -> None:
         self._for_cell = True
         self._arm()
-
-    def too_old(self) -> Text | None:
-        """What this cell's checks lack on the torch that is loaded."""
-        from nbdiag.checks.trace import OLDEST_TORCH
-
-        if getattr(sys.modules.get("torch"), "__version__", OLDEST_TORCH) >= OLDEST_TORCH:
-            return None
-        return tr("Following NaNs needs torch {oldest} or newer, so it is off.", oldest=OLDEST_TORCH)
 
     def end_cell(self) -> None:
         if self._for_cell:

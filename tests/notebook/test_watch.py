@@ -80,3 +80,11 @@ def test_the_traceback_of_a_refusal_ends_at_the_users_call(kernel, magic):
     *frames, message = (re.sub(r"\x1b\[[\d;]*m", "", part) for part in error["traceback"])
     assert message.startswith("BadOperandError") and BAD_INDEX in frames[-1]
     assert not re.search(r"hidden|guard\.py|intercept\.py|_ops\.py", "".join(frames))
+
+
+def test_on_an_unsupported_torch_the_checks_stay_off_and_the_user_is_told(start_kernel):
+    kernel = start_kernel(load=False)
+    kernel.ok("import torch\ntorch.__version__ = torch.torch_version.TorchVersion('2.2.2')")
+    assert "torch 2.2.2 is not supported" in kernel.ok("%load_ext nbdiag").text
+    kernel.ok("%nbdiag watch")
+    assert not kernel.evaluate(IN_DISPATCHER)
