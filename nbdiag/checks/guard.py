@@ -2,11 +2,9 @@
 
 import dataclasses
 import functools
-import math
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,6 +20,7 @@ from nbdiag.checks.screen import Screen
 from nbdiag.checks.shortcut import Shortcut
 from nbdiag.checks.tensor_refs import allow_swaps
 from nbdiag.checks.trace import OperationTrace, Traced
+from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.import_hooks import when_imported
 from nbdiag.model.fault import Fault
 from nbdiag.model.place import Locate
@@ -50,7 +49,6 @@ class Guard:
     ) -> None:
         self._locate, self._namespace, self._traced = locate, namespace, trace
         self._on_fault, self._check_cpu = on_fault, check_cpu
-        self.until = math.inf  # on the monotonic clock; later calls pass unchecked
         self._undo: list[intercept.Undo] = []
         self._rules: dict[Any, Rule] = {}
         self._screen = Screen()
@@ -108,6 +106,8 @@ class Guard:
         return Fault(scene, nan_origin=origin, step=step)
 
     def _install(self, thread: int, torch: Any) -> None:
+        if torch.__version__ < OLDEST_TORCH:
+            return  # The session has said so. The trace's weak references to storages would crash the process.
         self._undo.append(allow_swaps(torch))
         self._rules = dict(checked_operators(torch))
         # Only watching has to be fast. Elsewhere read every time, so that a write through `.data` cannot slip by.
@@ -129,7 +129,7 @@ class Guard:
     def _around(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         rule, thread = self._rules.get(op), intercept.thread
-        if rule is None or thread.passes or time.monotonic() > self.until:
+        if rule is None or thread.passes:
             return run(*args, **kwargs)
         thread.passes = True
         try:

@@ -18,8 +18,8 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from nbdiag.child.process_state import restore_generators
 from nbdiag.model.plan import COMPUTED_FIRST, Landing
 from nbdiag.patches import Patches
-from nbdiag.training.divergence import trained_by
 from nbdiag.protection.restore import load_at_step
+from nbdiag.training.divergence import trained_by
 from nbdiag.training.steps import StepCount, StepCounter
 
 _FETCHED_AHEAD = 8  # steps before the landing from which batches are real, since a loop may draw them early

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from nbdiag.model.cell import Cell
 from nbdiag.model.codec import decode
 from nbdiag.model.failure import Death, Failure

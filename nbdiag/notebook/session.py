@@ -14,17 +14,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbdiag.boundary import boundary, say
+from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.language import choose
-from nbdiag.model.text import Language
+from nbdiag.model.text import Language, tr
 from nbdiag.notebook.capture.commands import Commands
 from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, digest, notebook_of, records_folder
 from nbdiag.notebook.capture.journal import Journal
 from nbdiag.notebook.capture.stderr_tap import Tap
 from nbdiag.notebook.capture.streams import Listener
 from nbdiag.notebook.context_state import ContextState
+from nbdiag.notebook.keeping.protection import Protection
 from nbdiag.notebook.last_error import error_of, note_last_error
 from nbdiag.notebook.patched import observe_calls
-from nbdiag.notebook.keeping.protection import Protection
 from nbdiag.notebook.settings import NbDiag
 from nbdiag.notebook.watch import Watch
 from nbdiag.patches import Patches
@@ -69,6 +70,7 @@ class Session:
         self._tap: Tap | None = None
         self._listener: Listener | None = None
         self._depth, self._pid = 0, os.getpid()
+        self._patches.on_import("torch", self._check_version)
 
     @property
     def language(self) -> Language:
@@ -139,7 +141,6 @@ class Session:
         if os.getpid() != self._pid:
             return
         atexit.unregister(self.close)
-        self.watch.briefly(None)
         self.watch.turn_off()
         is_dead = bool(self.context.ask())
         self.protection.salvage.close(is_dead)
@@ -207,6 +208,15 @@ class Session:
         self.context.hear(text := self._tap.take() if self._tap else "")
         return text
 
+    def _check_version(self, torch: Any) -> None:
+        if torch.__version__ < OLDEST_TORCH:
+            note = tr(
+                "torch {found} is not supported, so operands are not checked. Install torch {oldest} or newer.",
+                found=str(torch.__version__),
+                oldest=OLDEST_TORCH,
+            )
+            say(note[self.language])
+
     def _count(self) -> int:
         return int(self.shell.displayhook.exec_result.execution_count or self.shell.execution_count)
 
@@ -231,8 +241,6 @@ class Session:
             pending()
         if "%%diagnose" in source and unwrap(source)[0].get("diagnose") == "" and not self.context.dead:
             self.watch.begin_cell()
-            if note := self.watch.too_old():
-                say(note[self.language])
 
     def _finish(self, count: int | None, error: BaseException | None) -> tuple[str, RuntimeError | None]:
         """Returns what the cell wrote to `sys.stderr`, and the GPU's error if the context has just been found dead."""

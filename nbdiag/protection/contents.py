@@ -105,7 +105,9 @@ def _chosen(held: dict[str, dict[Any, Any]], contents: CopyContents, room: int) 
     """Whole holders while there is room, trained ones first. Of a trained model, the buffers in any case."""
     chosen = {name: held[name] for name in contents.averages}
     taken = {storage_id(weight) for weights in contents.trained.values() for weight in weights}
-    for name in sorted(held.keys() - chosen, key=lambda name: (name not in contents.trained, size_of(held[name].values()), name)):
+    for name in sorted(
+        held.keys() - chosen, key=lambda name: (name not in contents.trained, size_of(held[name].values()), name)
+    ):
         tensors = held[name]
         size = size_of(tensor for tensor in tensors.values() if storage_id(tensor) not in taken)
         if size <= room and (name in contents.trained or any(tensor.is_cuda for tensor in tensors.values())):

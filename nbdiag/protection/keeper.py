@@ -43,7 +43,13 @@ class Keeper:
         self.copy: TrainingCopy | None = None
         self.previous: TrainingCopy | None = None
         self.left_out: list[str] = []
-        self._counter, self._trained, self._namespace, self._kept, self._made_in = counter, trained, namespace, kept, made_in
+        self._counter, self._trained, self._namespace, self._kept, self._made_in = (
+            counter,
+            trained,
+            namespace,
+            kept,
+            made_in,
+        )
         self._spent = self._tried_at = 0.0  # on copies; the training's age at the last attempt
         self._cost: float | None = None  # of a copy, unless other weights are trained now
         self._copied_bytes = 0  # of trained weights, when that cost was found
@@ -86,7 +92,12 @@ class Keeper:
     def before_divergence(self, cell: int) -> TrainingCopy | None:
         """The copy to go back to. Weights can be finite and already exploding, shortly before they turn NaN."""
         newest, previous = self.copy, self.previous
-        if newest is None or previous is None or not previous.path.exists() or not set(previous.names).issuperset(newest.optimizers):
+        if (
+            newest is None
+            or previous is None
+            or not previous.path.exists()
+            or not set(previous.names).issuperset(newest.optimizers)
+        ):
             return newest
         is_doubtful = newest.cell == cell or newest.magnitude > _EXPLODING * previous.magnitude
         return previous if is_doubtful and previous.step < newest.step else newest

@@ -32,7 +32,9 @@ def imported_values(cells: Sequence[Cell], namespace: Mapping[str, Any]) -> dict
             continue
         exported = attributes(sys.modules.get(node.module))
         for alias in node.names:
-            pairs = [(name, name) for name in exported] if alias.name == "*" else [(alias.asname or alias.name, alias.name)]
+            pairs = (
+                [(name, name) for name in exported] if alias.name == "*" else [(alias.asname or alias.name, alias.name)]
+            )
             for variable, name in pairs:
                 if name in exported and variable in namespace and namespace[variable] is exported[name]:
                     found[variable] = node.module, name
@@ -60,7 +62,12 @@ def _comes_with_the_import(value: Any) -> bool:
     if issubclass(type(value), FunctionType | BuiltinFunctionType | type):
         return bool(value.__module__ != "__main__")
     is_of_typing = type(value).__module__ in ("typing", "__future__")
-    return issubclass(type(value), ModuleType) or type(value) is object or is_of_typing or "__wrapped__" in attributes(value)
+    return (
+        issubclass(type(value), ModuleType)
+        or type(value) is object
+        or is_of_typing
+        or "__wrapped__" in attributes(value)
+    )
 
 
 def _users_modules(cells: Sequence[Cell]) -> dict[str, bool]:

@@ -34,7 +34,10 @@ _TORCH_FUNCTIONS = {
     "get_num_threads": "set_num_threads",
     "get_default_device": "set_default_device",
     "cuda.current_device": "cuda.set_device",
-    **{f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp" for kind in ("flash", "mem_efficient", "math")},
+    **{
+        f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
+        for kind in ("flash", "mem_efficient", "math")
+    },
 }
 _OF_THE_KERNEL = ("IPKernelApp", "traitlets", "tornado", "asyncio", "Comm", "ipykernel")
 
@@ -47,10 +50,14 @@ def capture() -> dict[str, Any]:
         if (torch := sys.modules.get("torch")) is not None:
             found["torch"] = _of_torch(torch)
         if (numpy := sys.modules.get("numpy")) is not None:
-            found["numpy"] = {key: value for key, value in numpy.get_printoptions().items() if type(value) in (int, bool)}
+            found["numpy"] = {
+                key: value for key, value in numpy.get_printoptions().items() if type(value) in (int, bool)
+            }
         if (plots := sys.modules.get("matplotlib")) is not None:
             # Reading "backend" would choose one.
-            found["matplotlib"] = {key: value for key, value in dict.items(plots.rcParams) if key not in ("backend", "interactive")}
+            found["matplotlib"] = {
+                key: value for key, value in dict.items(plots.rcParams) if key not in ("backend", "interactive")
+            }
     return {PREFIX + kind: value for kind, value in found.items()}
 
 

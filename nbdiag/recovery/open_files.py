@@ -9,7 +9,12 @@ from typing import Any
 from nbdiag.usercode.safe_inspect import attributes, descends_from
 
 # They write through native code or a thread, and hold no file that Python can see.
-_NATIVE_WRITERS = (("h5py", "File"), ("pyarrow", "ParquetWriter"), ("tensorboard", "SummaryWriter"), ("shelve", "Shelf"))
+_NATIVE_WRITERS = (
+    ("h5py", "File"),
+    ("pyarrow", "ParquetWriter"),
+    ("tensorboard", "SummaryWriter"),
+    ("shelve", "Shelf"),
+)
 
 
 def close_all() -> None:

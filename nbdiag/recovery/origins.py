@@ -13,14 +13,19 @@ def statements_that_bind(cells: Sequence[Cell], names: Collection[str]) -> tuple
     places = []
     for statement in _last_bindings(cells, names).values():
         cell = cells[statement.cell]
-        places.append((cell.count, user_line(cell.source, parse(cell.source)[0].splitlines(), first_line(statement.node))))
+        places.append(
+            (cell.count, user_line(cell.source, parse(cell.source)[0].splitlines(), first_line(statement.node)))
+        )
     return tuple(sorted(set(places)))
 
 
 def cells_that_make(cells: Sequence[Cell], names: Collection[str]) -> dict[str, list[int]]:
     """By name, the cells that make the object, without the later ones that train it."""
     bindings = _last_bindings(cells, names)
-    by_cell = {index: [name for name in bindings if bindings[name].cell == index] for index in {each.cell for each in bindings.values()}}
+    by_cell = {
+        index: [name for name in bindings if bindings[name].cell == index]
+        for index in {each.cell for each in bindings.values()}
+    }
     needed = {index: list(cells_to_rebuild(cells[: index + 1], made)) for index, made in by_cell.items()}
     return {name: needed[statement.cell] for name, statement in bindings.items()}
 

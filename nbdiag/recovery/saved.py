@@ -46,7 +46,9 @@ def portable(cells: Sequence[Cell], shown: bytes = b"") -> tuple[Cell, ...]:
     first, kept = first_environment(cells), []
     for cell in cells:
         answers = tuple(
-            (kind, value) for kind, value in cell.answers if not kind.startswith(SECRET) or os.fsencode(str(value)) in shown
+            (kind, value)
+            for kind, value in cell.answers
+            if not kind.startswith(SECRET) or os.fsencode(str(value)) in shown
         )
         ambient = cell.ambient and replace(cell.ambient, environ=changes(cell.ambient.environ, first))
         kept.append(replace(cell, answers=answers, ambient=ambient))

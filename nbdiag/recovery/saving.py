@@ -35,7 +35,10 @@ def save(
         generators = {**generators, **restore.random_states(selection.gpu.stored)}
         counts = dict.fromkeys(counts, state.copy.step)
     of_libraries = library_settings.capture()
-    surveys = {**selection.surveys, **{name: archive.survey(value, selection.rules) for name, value in of_libraries.items()}}
+    surveys = {
+        **selection.surveys,
+        **{name: archive.survey(value, selection.rules) for name, value in of_libraries.items()},
+    }
     values = selection.values | of_libraries
     changed = saved.changes(os.environ, saved.first_environment(state.cells))
     session = saved.SavedSession(

@@ -15,7 +15,15 @@ from nbdiag.protection.copy_memory import CopyMemory
 from nbdiag.recovery import imports, origins
 from nbdiag.salvage.aftermath import Aftermath
 from nbdiag.snapshot.archive import survey
-from nbdiag.snapshot.memory_file import FileMapping, GpuSource, LiveGpu, StorageKey, blocks_of, file_mappings, stored_size
+from nbdiag.snapshot.memory_file import (
+    FileMapping,
+    GpuSource,
+    LiveGpu,
+    StorageKey,
+    blocks_of,
+    file_mappings,
+    stored_size,
+)
 from nbdiag.snapshot.pickling import Contents, PicklingRules
 from nbdiag.training.holders import is_scheduler, is_stepping, named_objects, storage_id, tensors_in, variable_of
 from nbdiag.training.trained import TrainedWeights
@@ -55,7 +63,11 @@ def select(state: KernelState, room: int, seconds: float | None = None) -> Itera
     attributes = imports.module_attributes(state.cells)
     rules = PicklingRules(
         state.namespace,
-        {id(values[name]): source for name, source in imported.items() if name in values and _has_identity(values[name])},
+        {
+            id(values[name]): source
+            for name, source in imported.items()
+            if name in values and _has_identity(values[name])
+        },
         keeps_gpu_gradients=state.aftermath is None,
         runs_users_code=seconds is None,
     )
@@ -68,8 +80,12 @@ def select(state: KernelState, room: int, seconds: float | None = None) -> Itera
         in_part = _drop_unreadable(selection, state)
         no_room = _fit(selection, state, room)
         lost = [name for name in values if name not in (*selection.values, *unchecked, *no_room)]
-        shown = [name for name in selection.values if name not in (*imported, *attributes) and not _is_import(values[name])]
-        storages = {key for name in selection.values for key in surveys[name].storages} - set(selection.rules.unreadable)
+        shown = [
+            name for name in selection.values if name not in (*imported, *attributes) and not _is_import(values[name])
+        ]
+        storages = {key for name in selection.values for key in surveys[name].storages} - set(
+            selection.rules.unreadable
+        )
         selection.inventory = Inventory(
             back=tuple(sorted(shown, key=functools.partial(_by_worth, selection, state))),
             on_gpu=tuple(name for name in values if name in surveys and surveys[name].storages),
@@ -107,7 +123,9 @@ def _is_import(value: Any) -> bool:
     return issubclass(type(value), ModuleType) or (is_definition and value.__module__ != "__main__")
 
 
-def _surveys(values: Mapping[str, Any], rules: PicklingRules, seconds: float | None) -> tuple[dict[str, Contents], list[str]]:
+def _surveys(
+    values: Mapping[str, Any], rules: PicklingRules, seconds: float | None
+) -> tuple[dict[str, Contents], list[str]]:
     """Of the values that can be pickled. Also gives those for which there was no time."""
     surveys, unchecked, started = {}, [], time.perf_counter()
     for name in sorted(values, key=lambda name: not (is_module(values[name]) or is_stepping(values[name]))):
@@ -178,7 +196,10 @@ def _fit(selection: Selection, state: KernelState, room: int) -> list[str]:
         return contents.pickle_size + on_gpu + stored_size(blocks_of(contents.extents - extents, mappings))
 
     # What is small goes first in any case, since a class or a setting costs nothing.
-    order = sorted(selection.values, key=lambda name: (size(name) > room // 1000, not _is_trained(selection, state, name), size(name)))
+    order = sorted(
+        selection.values,
+        key=lambda name: (size(name) > room // 1000, not _is_trained(selection, state, name), size(name)),
+    )
     for name in order:
         if selection.size + (needed := size(name)) > room:
             del selection.values[name]
@@ -215,7 +236,9 @@ def _with_step(selection: Selection, state: KernelState) -> Inventory:
     if aftermath is None or not inventory.gpu_bytes:
         return inventory
     unfinished = tuple(_unfinished(selection, state, aftermath))
-    return replace(inventory, ahead=aftermath.standstill.ahead, unfinished=unfinished, may_be_overwritten=aftermath.bad_access)
+    return replace(
+        inventory, ahead=aftermath.standstill.ahead, unfinished=unfinished, may_be_overwritten=aftermath.bad_access
+    )
 
 
 def _unfinished(selection: Selection, state: KernelState, aftermath: Aftermath) -> Iterator[str]:

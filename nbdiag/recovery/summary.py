@@ -18,7 +18,9 @@ def of_snapshot(inventory: Inventory, loaded: Collection[str]) -> list[Text]:
     back = [name for name in inventory.back if name in loaded]
     lines = []
     if back and inventory.step is not None and not inventory.from_copy:
-        lines.append(tr("Back, with the training as of step {step:,}: {names}.", step=inventory.step, names=listed(back, _SHOWN)))
+        lines.append(
+            tr("Back, with the training as of step {step:,}: {names}.", step=inventory.step, names=listed(back, _SHOWN))
+        )
     elif back:
         lines.append(tr("Back: {names}.", names=listed(back, _SHOWN)))
     inventory = replace(inventory, only_in_copy=())  # The copy's own lines tell of these.
@@ -29,7 +31,10 @@ def of_errors(errors: Mapping[str, str], folder: Path) -> list[Text]:
     names = defaultdict[str, list[str]](list)
     for name, error in errors.items():
         names[error].append(name.removeprefix(PREFIX))
-    lines = [tr("Not loaded: {names} ({error}).", names=listed(failed, _SHOWN), error=error) for error, failed in names.items()]
+    lines = [
+        tr("Not loaded: {names} ({error}).", names=listed(failed, _SHOWN), error=error)
+        for error, failed in names.items()
+    ]
     if lines:
         lines.append(tr("The files stay in {folder}. Mend that, and run `%nbdiag recover` again.", folder=code(folder)))
     return lines

@@ -123,7 +123,11 @@ class ProgressWord:
         self.reached.value = 0
         # These run at every step, and return at once, so they keep the GIL.
         quick, self._context, self._popped = ctypes.PyDLL(_LIBRARY), _context(card), byref(c_void_p())
-        self._push, self._pop, self._write = quick.cuCtxPushCurrent_v2, quick.cuCtxPopCurrent_v2, quick.cuStreamWriteValue32_v2
+        self._push, self._pop, self._write = (
+            quick.cuCtxPushCurrent_v2,
+            quick.cuCtxPopCurrent_v2,
+            quick.cuStreamWriteValue32_v2,
+        )
         self._write.argtypes = [c_void_p, c_uint64, c_uint32, c_uint]
 
     def send(self, stream: int, number: int) -> None:

@@ -105,5 +105,7 @@ def expandable_pages(torch: Any) -> list[Segment]:
         if segment.get("is_expandable"):
             size = (2 if segment["segment_type"] == "small" else 20) << 20
             start = segment["address"]
-            pages += [Segment(segment["device"], at, size, None) for at in range(start, start + segment["total_size"], size)]
+            pages += [
+                Segment(segment["device"], at, size, None) for at in range(start, start + segment["total_size"], size)
+            ]
     return pages

@@ -74,11 +74,16 @@ class Marks:
         self._schedulers: list[weakref.ref[Any]] = []
         self._first_step_time = 0.0
         self._works = True
-        self._stream_of, self._is_capturing = torch._C._cuda_getCurrentRawStream, torch._C._cuda_isCurrentStreamCapturing
+        self._stream_of, self._is_capturing = (
+            torch._C._cuda_getCurrentRawStream,
+            torch._C._cuda_isCurrentStreamCapturing,
+        )
         self._unsent: _BeforeStep | None = None
 
     def note_scheduler(self, scheduler: Any) -> None:
-        others = [reference for reference in self._schedulers if (each := reference()) is not None and each is not scheduler]
+        others = [
+            reference for reference in self._schedulers if (each := reference()) is not None and each is not scheduler
+        ]
         self._schedulers = [*others, weakref.ref(scheduler)]
 
     def note_scaler(self, scaler: Any) -> None:
@@ -96,7 +101,9 @@ class Marks:
         except RuntimeError:
             pass  # The context is dead. The step will still change the host's state before it fails.
         since = count.steps - followed.counts.after_steps
-        if since and (not followed.counts.only_count or since >= _RECOUNT_STEPS or count.steps == count.before_cell + 1):
+        if since and (
+            not followed.counts.only_count or since >= _RECOUNT_STEPS or count.steps == count.before_cell + 1
+        ):
             followed.counts = _host_counts(optimizer, count.steps)
         groups = [{**group, "params": None} for group in optimizer.param_groups]
         schedules = [
@@ -184,7 +191,9 @@ def _drives(scheduler: Any, optimizer: Any) -> bool:
 
 
 def _schedule_of(scheduler: Any) -> dict[str, Any]:
-    return {key: value for key, value in vars(scheduler).items() if type(value) in _SCHEDULE_VALUES or key == "_last_lr"}
+    return {
+        key: value for key, value in vars(scheduler).items() if type(value) in _SCHEDULE_VALUES or key == "_last_lr"
+    }
 
 
 def _host_counts(optimizer: Any, steps: int) -> _HostCounts:

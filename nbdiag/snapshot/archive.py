@@ -99,7 +99,9 @@ class ArchiveWriter:
         written: dict[int, tuple[str, int]] = {}
         # A value that lies inside another has fewer objects. It comes first, and so never depends on its holder.
         for name in sorted(values, key=lambda name: len(surveys[name].objects)):
-            self.add(name, values[name], pickler := _LinkingPickler(self._file, rules, written, surveys[name].known_by_id))
+            self.add(
+                name, values[name], pickler := _LinkingPickler(self._file, rules, written, surveys[name].known_by_id)
+            )
             shared = {key: index for key, (index, _) in pickler.shareable().items() if holders[key] > 1}
             self._records[name] = _Record(self._records[name].offset, tuple(shared.values()))
             written |= {key: (name, index) for key, index in shared.items()}

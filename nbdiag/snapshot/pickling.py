@@ -28,7 +28,15 @@ from nbdiag.usercode.safe_inspect import attributes, descends_from, is_a, is_mod
 MEMORY = object()  # stands for the loader's `StoredMemory`
 
 _OF_THIS_PROCESS = ("ipykernel", "ipywidgets", "zmq", "nbdiag", "subprocess")
-_FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__annotations__", "__dict__")
+_FUNCTION_STATE = (
+    "__defaults__",
+    "__kwdefaults__",
+    "__name__",
+    "__qualname__",
+    "__doc__",
+    "__annotations__",
+    "__dict__",
+)
 _PICKLING_HOOKS = (
     *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__"),
     *("__getattribute__", "__del__"),

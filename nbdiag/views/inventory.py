@@ -59,7 +59,12 @@ def caveats(inventory: Inventory) -> list[Text]:
     for name, local in inventory.renamed.items():
         function, _, variable = local.partition(": ")
         lines.append(
-            tr("{variable} of the function {function} is kept as {name}.", variable=code(variable), function=code(function), name=code(name))
+            tr(
+                "{variable} of the function {function} is kept as {name}.",
+                variable=code(variable),
+                function=code(function),
+                name=code(name),
+            )
         )
     if inventory.unfinished:
         lines.append(

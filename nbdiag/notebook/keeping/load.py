@@ -110,11 +110,15 @@ class LeftFolder:
         protection.resume_count(step)
         if loaded.keys() & stored["models"].keys():
             present = {"torch", *cuda_states()}
-            restore_generators({name: state for name, state in restore.random_states(stored).items() if name in present}, cpu=False)
+            restore_generators(
+                {name: state for name, state in restore.random_states(stored).items() if name in present}, cpu=False
+            )
         if (copy := protection.keeper.copy) is None or copy.path == self.copy_path:
             owners = {**(copy.owners if copy else {}), **copy_file.weak_owners(loaded)}
             names, optimizers = tuple(owners), tuple(stored["optimizers"])
-            protection.keeper.copy = copy_file.TrainingCopy(self.copy_path, step, stored["cell"], False, names, optimizers, owners)
+            protection.keeper.copy = copy_file.TrainingCopy(
+                self.copy_path, step, stored["cell"], False, names, optimizers, owners
+            )
 
     def _refuse_older(self, targets: Mapping[str, Any], own_cells: Sequence[Cell]) -> None:
         """Training that steps no optimizer of torch's shows only in the code."""

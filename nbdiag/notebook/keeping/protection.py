@@ -116,12 +116,19 @@ class Protection:
         training = None if last is None else cells[last].training
         if last is None or training is None or last > index or self.lead is None:
             return copy
-        if training.diverged_after is not None or (copy and copy.ends_cell and last < index and copy.cell == cells[last].count):
+        if training.diverged_after is not None or (
+            copy and copy.ends_cell and last < index and copy.cell == cells[last].count
+        ):
             return copy
         if self._for_rerun is None:
             optimizers = [optimizer for optimizer, _ in self.counter.counted()]
-            aftermath, at = self.salvage.aftermath() if is_dead else None, (self.lead.steps, cells[last].count, last < index)
-            self._for_rerun = rerun_snapshot.take(self._kept.private(), self._namespace, optimizers, self.trained, aftermath, at)
+            aftermath, at = (
+                self.salvage.aftermath() if is_dead else None,
+                (self.lead.steps, cells[last].count, last < index),
+            )
+            self._for_rerun = rerun_snapshot.take(
+                self._kept.private(), self._namespace, optimizers, self.trained, aftermath, at
+            )
         return self._for_rerun or copy
 
     def forget_rerun_snapshot(self) -> None:
@@ -232,7 +239,9 @@ class Protection:
     def _make_copy(self, cell: Cell, ends_cell: bool) -> bool:
         is_made = self.lead is not None and self.keeper.make_copy(self.lead.steps, cell.count, ends_cell)
         if names := self.keeper.left_out:
-            self._say_once("left out", tr("The periodic copy has the weights, but not the state of {names}.", names=listed(names)))
+            self._say_once(
+                "left out", tr("The periodic copy has the weights, but not the state of {names}.", names=listed(names))
+            )
         return is_made
 
     def _cells_that_make(self, names: Iterable[str]) -> dict[str, list[int]]:
@@ -268,7 +277,11 @@ class Protection:
         from nbdiag.training.holders import named_objects, tensors_in
 
         tensors = (tensor for value in named_objects(self._namespace).values() for tensor in tensors_in(value).values())
-        return [tensor for tensor in tensors if storage_id(tensor) in self._cell.storages and self.trained.has_storage(storage_id(tensor))]
+        return [
+            tensor
+            for tensor in tensors
+            if storage_id(tensor) in self._cell.storages and self.trained.has_storage(storage_id(tensor))
+        ]
 
     def _note_training(self, steps: int, has_failed: bool) -> None:
         from nbdiag.usercode.locations import Places
@@ -292,7 +305,10 @@ class Protection:
         self.divergence = Divergence(finite_after, noticed_after, copy.step if copy and self._roll_back else None)
         bookmarks_before = (*cell.finite_at[:1], *cell.copied_at)
         journal.amend(
-            -1, training=replace(training, diverged_after=finite_after, last_step=noticed_after, bookmarks=bookmarks_before)
+            -1,
+            training=replace(
+                training, diverged_after=finite_after, last_step=noticed_after, bookmarks=bookmarks_before
+            ),
         )
 
     def _spoilt(self, copy: TrainingCopy, storages: set[int | None]) -> dict[str, Any]:
@@ -316,7 +332,11 @@ class Protection:
         reason = tr("The weights could not be copied: {error}.", error=str(error).partition("\n")[0][:200])
         if isinstance(error, DiskFullError):
             needed, folder = error.args
-            reason = tr("A copy of the weights needs {size}, and {folder} has no room for it.", size=size(needed), folder=code(folder))
+            reason = tr(
+                "A copy of the weights needs {size}, and {folder} has no room for it.",
+                size=size(needed),
+                folder=code(folder),
+            )
         self._say_once("error", joined([reason, tr("Training goes on without a new copy.")]))
 
     def _say_once(self, topic: str, words: Text) -> None:

@@ -72,7 +72,9 @@ class Recovery:
         """Say in one line if an earlier kernel of this notebook has left something to load."""
         if self._loading is not None or self._has_variables:
             return
-        left = (folder for folder in self.kept.left_behind() if (folder / SNAPSHOT).exists() or (folder / COPY).exists())
+        left = (
+            folder for folder in self.kept.left_behind() if (folder / SNAPSHOT).exists() or (folder / COPY).exists()
+        )
         before, self._offered = self._offered, next(left, None)
         if self._offered in (before, None):
             return
@@ -170,7 +172,9 @@ class Recovery:
         own_cells = session.journal.cells[session.inherited_cells :]
         try:
             if left.has_snapshot:
-                lines += left.load_snapshot(own_cells, self._has_variables, is_forced, functools.partial(self._progress, False))
+                lines += left.load_snapshot(
+                    own_cells, self._has_variables, is_forced, functools.partial(self._progress, False)
+                )
                 if left.session is not None and not self._has_variables:
                     self._carry_on(left.session)
                     self._take_failure(left.folder, is_in_journal=True, is_forced=is_forced)
@@ -190,7 +194,9 @@ class Recovery:
                 folder=code(left.folder),
             )
         except Exception as error:  # noqa: BLE001 - it imports libraries and runs the user's code
-            words = tr("Loading failed ({error}). What was saved stays in {folder}.", error=error, folder=code(left.folder))
+            words = tr(
+                "Loading failed ({error}). What was saved stays in {folder}.", error=error, folder=code(left.folder)
+            )
         else:
             if left.is_loaded:
                 self._finish(left)

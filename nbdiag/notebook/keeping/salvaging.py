@@ -32,7 +32,9 @@ _SCHEDULERS = ("LRScheduler", "SequentialLR", "ChainedScheduler")
 
 
 class Salvage:
-    def __init__(self, namespace: Mapping[str, Any], counter: StepCounter, trained: TrainedWeights, patches: Patches) -> None:
+    def __init__(
+        self, namespace: Mapping[str, Any], counter: StepCounter, trained: TrainedWeights, patches: Patches
+    ) -> None:
         self.last_step: Bookmark | None = None  # the last that the GPU made in the cell that has just ended
         self._namespace, self._counter, self._trained = namespace, counter, trained
         self._handles: Handles | None = None
@@ -58,7 +60,9 @@ class Salvage:
             self._take_census(self._marks.sent)
         self._marks.after_step()
 
-    def end_cell(self, entry: int, error: BaseException | None, cells: Callable[[], Iterable[Cell]]) -> RuntimeError | None:
+    def end_cell(
+        self, entry: int, error: BaseException | None, cells: Callable[[], Iterable[Cell]]
+    ) -> RuntimeError | None:
         """Ask the GPU whether the cell's work went well. Returns the error, the first time that there is one."""
         torch, self.last_step = torch_on_gpu(), None
         if torch is None:
@@ -71,7 +75,9 @@ class Salvage:
         except RuntimeError as fault:
             self._note_death(_training_locals(error, cells, self._namespace), str(fault))
             return fault.with_traceback(None)
-        allocations = [torch._C._cuda_memoryStats(card)["allocation"]["all"]["allocated"] for card in cards_in_use(torch)]
+        allocations = [
+            torch._C._cuda_memoryStats(card)["allocation"]["all"]["allocated"] for card in cards_in_use(torch)
+        ]
         if allocations != self._allocations:
             self._allocations = allocations
             self._take_census(self._marks.sent + 1)
@@ -150,7 +156,11 @@ class Salvage:
         found = {id(value): value for _, value in variables(self._namespace)}
         found |= {id(value): value for value in holders.named_objects(self._namespace, _CENSUS_SECONDS).values()}
         stepping = [optimizer for optimizer, _ in self._counter.counted()]
-        held = [(value, tensors) for value in (*found.values(), *stepping) if (tensors := holders.tensors_in(value, Census.MOST))]
+        held = [
+            (value, tensors)
+            for value in (*found.values(), *stepping)
+            if (tensors := holders.tensors_in(value, Census.MOST))
+        ]
         if self._counter.steps_in_cell:
             named = {id(tensor) for _, tensors in held for tensor in tensors.values()}
             if nameless := {id(weight) for each in stepping for weight in holders.weights_in(each)} - named:
@@ -173,7 +183,9 @@ class Salvage:
         return self._aftermath
 
 
-def _training_locals(error: BaseException | None, cells: Callable[[], Iterable[Cell]], namespace: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
+def _training_locals(
+    error: BaseException | None, cells: Callable[[], Iterable[Cell]], namespace: Mapping[str, Any]
+) -> dict[tuple[str, str], Any]:
     """What the user's running functions held of a training, unless a variable of the notebook holds it too."""
     from nbdiag.usercode.locations import Places
 

@@ -52,11 +52,15 @@ class Saver:
 
     def _state(self, is_dead: bool) -> KernelState:
         namespace, hidden, protection = self._shell.user_ns, self._shell.user_ns_hidden, self._protection
-        names = [name for name, value in variables(namespace, whole=True) if name not in hidden or hidden[name] is not value]
+        names = [
+            name for name, value in variables(namespace, whole=True) if name not in hidden or hidden[name] is not value
+        ]
         aftermath = protection.salvage.aftermath() if is_dead else None
         protection.trained.follow_moves()
         step = protection.lead.steps if protection.lead else None
-        return KernelState(namespace, names, tuple(self._journal.cells), protection.trained, step, protection.copy, aftermath)
+        return KernelState(
+            namespace, names, tuple(self._journal.cells), protection.trained, step, protection.copy, aftermath
+        )
 
     def _generators(self, state: KernelState) -> dict[str, bytes | int]:
         """A dead context does not tell the GPU's. They are those of its last step, or of the failed cell's start."""

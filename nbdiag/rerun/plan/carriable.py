@@ -10,10 +10,10 @@ from typing import Any
 import psutil
 
 from nbdiag.model.cell import Cell
-from nbdiag.snapshot.array_memory import is_plain_tensor
 from nbdiag.rerun.plan.fingerprints import fingerprint, is_definition, is_immutable
 from nbdiag.rerun.plan.history import History
 from nbdiag.rerun.plan.packing import Packed, UncarriableError, try_packing
+from nbdiag.snapshot.array_memory import is_plain_tensor
 
 _BYTES_PER_SECOND = 200e6  # pickled, written and loaded
 _NEVER = sys.maxsize
