@@ -264,7 +264,7 @@ class Session:
             self.diagnoses.report_late_fault(gpu_error)
         if gpu_error is not None:
             self.recovery.keep_failure()
-        if (divergence := self.training.divergence) and not self._has_failure_of_this_cell():
+        if (divergence := self.protection.divergence) and not self._has_failure_of_this_cell():
             self.diagnoses.report_divergence(divergence)
 
     def _has_failure_of_this_cell(self) -> bool:

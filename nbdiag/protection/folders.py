@@ -59,7 +59,7 @@ class KeptFolders:
                 remove(folder)
 
     def left_behind(self) -> list[Path]:
-        """Those of this notebook's ended kernels, newest first. Temporary ones over the limits are removed, anyone's."""
+        """Those of this notebook's ended kernels, newest first. Any temporary one over the limits is removed."""
         kept, total = [], 0
         for age, size, folder in self._ended(root()) if is_private(root()) else ():
             # The newest stays whatever its size, or a large model could never be recovered.

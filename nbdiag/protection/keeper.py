@@ -1,4 +1,4 @@
-"""Decide when the weights are copied, so that it takes under 2% of the training's time, and keep the last two copies."""
+"""Decide when the weights are copied, so that it takes under 2% of the training's time. Keep two copies."""
 
 import sys
 import time

@@ -55,7 +55,7 @@ class Selection:
 
 @contextmanager
 def select(state: KernelState, room: int, seconds: float | None = None) -> Iterator[Selection]:
-    """With `seconds` it is a forecast, made unasked: it stops looking after so long, and runs none of the user's code."""
+    """With `seconds` it is a forecast, made unasked. That stops in time, and runs none of the user's code."""
     imported = imports.imported_values(state.cells, state.namespace)
     renamed = _names_for_locals(state)
     values = {name: state.namespace[name] for name in state.names}

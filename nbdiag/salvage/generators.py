@@ -27,7 +27,7 @@ class GeneratorStates(NamedTuple):
 
 
 class _Cached:
-    """Asking for a state takes many microseconds. Comparing the bytes behind it tells in a fraction of one if it moved."""
+    """Asking for a state is slow. Comparing the bytes behind it tells far sooner whether it has moved."""
 
     def __init__(self, owner: Any, address: int, size: int, read: Callable[[], Any]) -> None:
         self.owner, self._read = owner, read
@@ -46,7 +46,7 @@ class Generators:
     def __init__(self, torch: Any) -> None:
         self._torch, self._of_cards = torch.default_generator, torch.cuda.default_generators
         instance = vars(random)["_inst"]
-        header, size = object.__basicsize__, type(instance).__base__.__basicsize__
+        header, size = object.__basicsize__, random.Random.__mro__[1].__basicsize__
         self._python = _Cached(instance, id(instance) + header, size - header, random.getstate)
         self._numpy: Callable[[], Any] = lambda: None
         if (numpy := sys.modules.get("numpy.random")) is not None:

@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -59,7 +59,7 @@ _CACHED = type(functools.cache(len))
 class PicklingRules:
     namespace: Mapping[str, Any]
     imported: Mapping[int, tuple[str, str]] = field(default_factory=dict)  # by id: the module and name to import it by
-    unreadable: Container[StorageKey] = ()
+    unreadable: Set[StorageKey] = frozenset()
     keeps_gpu_gradients: bool = True
     runs_users_code: bool = True  # otherwise an object that pickles itself is only looked into
 
@@ -88,6 +88,7 @@ class SnapshotPickler(cloudpickle.CloudPickler):
         loaded = ((attributes(sys.modules.get(module)).get(name), module, name) for module, name in _SINGLETONS)
         self._imported = {id(value): (module, name) for value, module, name in loaded if value is not None}
         self._imported |= rules.imported
+        self.pickles_itself: Callable[[type], bool]
         self.pickles_itself = functools.cache(functools.partial(_pickles_itself, rules.namespace.get("__name__")))
 
     def persistent_id(self, value: Any) -> Any:

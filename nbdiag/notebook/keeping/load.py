@@ -25,7 +25,7 @@ class WouldOverwriteError(Exception):
 
 
 class LeftFolder:
-    """`load` can be called until `is_loaded`. With `is_forced` the user has vouched for the files and for the overwriting."""
+    """Loading can be repeated until `is_loaded`. `is_forced` is the user's word for the files, and for overwriting."""
 
     def __init__(self, folder: Path, namespace: dict[str, Any], protection: Protection) -> None:
         self.folder, self.copy_path = folder, folder / folders.COPY
@@ -50,7 +50,8 @@ class LeftFolder:
         loader = self._loader or SnapshotLoader(self.folder, namespace, is_forced, progress)
         session, spared = loader.session, set(namespace) if only_missing and not is_forced else set()
         if not is_forced:
-            self._refuse_older({name: namespace[name] for name in namespace.keys() & session.names - spared}, own_cells)
+            replaced = (namespace.keys() - spared).intersection(session.names)
+            self._refuse_older({name: namespace[name] for name in replaced}, own_cells)
         with collector_paused():
             loaded = loader.load(spared)
         self._loader, self.session = loader if loader.errors else None, session

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from nbdiag.boundary import say
+from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.formatting import listed, size
 from nbdiag.language import choose
 from nbdiag.model.cell import Bookmark, Cell, Training
@@ -58,7 +59,7 @@ class Protection:
         self, settings: NbDiag, journal: Journal, namespace: Mapping[str, Any], kept: KeptFolders, patches: Patches
     ) -> None:
         self.counter, self.trained = StepCounter(self._before_step, self._after_step), TrainedWeights()
-        self.salvage = Salvage(namespace, self.counter, self.trained, patches)
+        self.salvage = Salvage(namespace, self.counter, self.trained)
         self.lead: StepCount | None = None  # whose steps are the training's
         self.divergence: Divergence | None = None  # of the cell that has just ended
         self.seconds_until_noticed = 0.0
@@ -71,7 +72,7 @@ class Protection:
         self._for_rerun: TrainingCopy | None = None
         self._made_in: dict[str, list[int]] = {}
         self._said: set[str] = set()
-        patches.on_import("torch", lambda torch: patches.also_undo(self.counter.install(torch)))
+        patches.on_import("torch", lambda torch: self._install(torch, patches))
 
     @property
     def keeper(self) -> Keeper:
@@ -181,6 +182,11 @@ class Protection:
             after=self._after,
             seconds=self.counter.seconds,
         )
+
+    def _install(self, torch: Any, patches: Patches) -> None:
+        if torch.__version__ >= OLDEST_TORCH:
+            patches.also_undo(self.counter.install(torch))
+            self.salvage.install(torch, patches)
 
     def _before_step(self, optimizer: Any, count: StepCount) -> None:
         cell, steps = self._cell, self.counter.steps_in_cell

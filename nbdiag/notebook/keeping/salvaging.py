@@ -32,9 +32,7 @@ _SCHEDULERS = ("LRScheduler", "SequentialLR", "ChainedScheduler")
 
 
 class Salvage:
-    def __init__(
-        self, namespace: Mapping[str, Any], counter: StepCounter, trained: TrainedWeights, patches: Patches
-    ) -> None:
+    def __init__(self, namespace: Mapping[str, Any], counter: StepCounter, trained: TrainedWeights) -> None:
         self.last_step: Bookmark | None = None  # the last that the GPU made in the cell that has just ended
         self._namespace, self._counter, self._trained = namespace, counter, trained
         self._handles: Handles | None = None
@@ -44,7 +42,6 @@ class Salvage:
         self._allocations: list[int] = []  # on each card, at the last census
         self._first_suspect = 0
         self._is_closed = False
-        patches.on_import("torch", lambda torch: self._install(torch, patches))
 
     def before_step(self, optimizer: Any, count: StepCount) -> None:
         if self._marks is not None:
@@ -106,7 +103,7 @@ class Salvage:
             if not is_dead:
                 self._handles.release()
 
-    def _install(self, torch: Any, patches: Patches) -> None:
+    def install(self, torch: Any, patches: Patches) -> None:
         if not hasattr(torch._C, "_cuda_getCurrentRawStream"):
             return
         from nbdiag.salvage.marks import Marks

@@ -10,7 +10,7 @@ from nbdiag.model.cell import Cell
 from nbdiag.model.plan import Plan, PlanStep
 from nbdiag.probes.gc_pause import collector_paused
 
-# An allowance, for training on the GPU: with blocking launches the host and the GPU take turns, and the checks wait too.
+# An allowance for training: with blocking launches the host and the GPU take turns, and the checks wait too.
 _BLOCKING_SLOWDOWN = 2.0
 
 
