@@ -41,6 +41,11 @@ class Result:
         return " ".join(re.sub(r"<[^>]*>", " ", words).split())
 
     @property
+    def words(self):
+        """All that was printed or displayed as plain text."""
+        return "\n".join([self.text, *(data.get("text/plain", "") for data in self.displays.values())])
+
+    @property
     def has_widget(self):
         return any(WIDGET in data for data in self.displays.values())
 
@@ -146,11 +151,12 @@ class Kernel:
         """`nbdiag.last().to_dict()`, or None."""
         return self.evaluate("(lambda last: last and last.to_dict())(__import__('nbdiag').last())")
 
-    def recover(self):
-        """`%nbdiag recover`, and then wait as a person would until the kernel is back."""
-        self.ok("%nbdiag recover")
+    def recover(self, command="%nbdiag recover"):
+        """A command that restarts the kernel, and then wait as a person would until the kernel is back."""
+        result = self.ok(command)
         time.sleep(3)  # The magic returns before the old process goes, and that would still answer.
         self.client.wait_for_ready(120)
+        return result
 
     def close(self):
         self.client.stop_channels()

@@ -38,7 +38,9 @@ def forks(path, text, variant):
     """
     family = path.stem.split("-")[0]
     needs_own_process = (
-        family == "script" or "torch" not in text or any(word in text for word in (RESTART, "recover", "getppid"))
+        family == "script"
+        or "torch" not in text
+        or any(word in text for word in (RESTART, "recover", "nbdiag restart", "getppid"))
     )
     if needs_own_process or (variant == "default" and family in VARIANTS):
         return []
@@ -48,7 +50,7 @@ def forks(path, text, variant):
 def runs():
     for path in CASES:
         text = path.read_text(encoding="utf-8")
-        needs = "emulated" if "EMU_GPU_MB" in text else "faulty" if "emu_gpu_fault" in text else "gpu"
+        needs = "emulated" if re.search("EMU_GPU_(MB|IPC)", text) else "faulty" if "emu_gpu_fault" in text else "gpu"
         for name, variables, arguments in [("default", {}, []), *VARIANTS.get(path.stem.split("-")[0], [])]:
             marks = [getattr(pytest.mark, needs), *forks(path, text, name)]
             yield pytest.param(path, variables, arguments, id=f"{path.stem}-{name}", marks=marks)
@@ -79,12 +81,12 @@ def test_case(path, variables, arguments, start_kernel, folder):
             last = kernel.run(cell)
             history.append((last.count, cell))
     expect = case["expect"]
-    if os.environ.get("TEST_DEVICE") == "real" and expect.get("raises") and not last.error:
-        last = kernel.run("torch.cuda.synchronize()")  # On a busy GPU, a cell can end before its last kernels run.
     answer = kernel.answer()
     assert last.tracebacks <= 1
     assert "Error in callback" not in last.text and "nbdiag: could not" not in last.text, last.text[-3000:]
-    if "raises" in expect:
+    # On a real GPU a cell can end before its fault is raised. It has its panel all the same.
+    outran = os.environ.get("TEST_DEVICE") == "real" and answer and answer["restart_needed"]
+    if "raises" in expect and not outran:
         assert bool(last.error) == expect["raises"], last.error
     if expect["cause"] == "none":
         assert answer is None and not last.has_widget
@@ -93,7 +95,9 @@ def test_case(path, variables, arguments, start_kernel, folder):
         check_wording(expect, answer)
         check_location(expect, answer["location"], history, folder)
     for cell in case.get("after", []):
-        if cell.strip() != RECOVER:
+        if re.fullmatch(r"%nbdiag (fix|restart)\b.*", cell.strip()):
+            kernel.recover(cell)
+        elif cell.strip() != RECOVER:
             kernel.ok(cell)
         elif answer and answer["restart_needed"]:
             kernel.recover()

@@ -226,6 +226,9 @@ class Session:
     def _begin(self, source: str, count: int) -> None:
         if self.journal.running is not None:  # Its closing event never came.
             self._finish(None, None)
+        if pending := self.before_next_cell:
+            self.before_next_cell = None
+            pending()
         cell = self.journal.begin(count, source)
         if self.record is not None:
             self.record.begin(cell)
@@ -236,9 +239,6 @@ class Session:
         note_last_error("old")
         self._listener = Listener(sys.stderr)
         self.protection.begin_cell()
-        if pending := self.before_next_cell:
-            self.before_next_cell = None
-            pending()
         if "%%diagnose" in source and unwrap(source)[0].get("diagnose") == "" and not self.context.dead:
             self.watch.begin_cell()
 
@@ -264,6 +264,7 @@ class Session:
             self.diagnoses.report_late_fault(gpu_error)
         if gpu_error is not None:
             self.recovery.keep_failure()
+        self.protection.forget_rerun_snapshot()
         if (divergence := self.protection.divergence) and not self._has_failure_of_this_cell():
             self.diagnoses.report_divergence(divergence)
 

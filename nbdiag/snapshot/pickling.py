@@ -5,6 +5,7 @@ import functools
 import importlib
 import io
 import linecache
+import logging
 import marshal
 import pickle
 import sys
@@ -287,6 +288,10 @@ def _of_a_library(value: Any) -> Any:
     kind, stored = type(value), attributes(value)
     if descends_from(value, "IPython", "InteractiveShell"):
         return sys.modules["IPython"].get_ipython, ()
+    if issubclass(kind, logging.FileHandler):
+        # It opens its file again at the next record.
+        own = {**stored, "stream": None, "mode": "a"}
+        return unpickling.bare, (kind, object), own, None, None, unpickling.set_stored
     if kind.__name__ in ("DataFrame", "Series") and kind.__module__.startswith("pandas"):
         return unpickling.frame, (kind, value.__getstate__())
     if is_optimizer(value) and "state" in stored:
@@ -307,11 +312,19 @@ def _of_a_library(value: Any) -> Any:
 
 def _refuse_if_of_this_process(value: Any) -> None:
     kind = type(value)
-    is_open_file = issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO)
+    # An archive or a writer is of no use without its file. A progress bar's is `sys.stderr`, which the new process has.
+    files = attributes(value).values() if hasattr(kind, "close") else ()
+    is_open_file = any(_is_open_file(each) for each in (value, *files))
     package = str(kind.__module__).partition(".")[0]
     is_plain_data = kind.__module__.startswith(("nbdiag.model.", "nbdiag.snapshot.")) and kind is not unpickling.NotKept
     if is_open_file or issubclass(kind, threading.Thread) or (package in _OF_THIS_PROCESS and not is_plain_data):
         raise pickle.PicklingError("it belongs to this process")
+
+
+def _is_open_file(value: Any) -> bool:
+    if not issubclass(type(value), io.IOBase) or type(value) in (io.StringIO, io.BytesIO):
+        return False
+    return not value.closed and value is not sys.stdout and value is not sys.stderr
 
 
 def _bare(value: Any) -> Any:

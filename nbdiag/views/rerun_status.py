@@ -125,14 +125,14 @@ def beginning(from_step: int | None, passed_over: int) -> list[Text]:
     """Of a rerun or a trial that did not train again."""
     if not passed_over:
         return (
-            [tr("It began from the copy of step {step:,}, and did not train again.", step=from_step)]
+            [tr("It began from the weights of step {step:,}, and did not train again.", step=from_step)]
             if from_step
             else []
         )
     passed = tr("It passed over the cell's steps up to {steps:,} without computing them.", steps=passed_over)
     if from_step is None:
-        return [passed, tr("There was no copy, so the weights lacked that training.")]
-    return [passed, tr("The weights came from the copy of step {step:,}.", step=from_step)]
+        return [passed, tr("The trained weights could not be read, so the weights lacked that training.")]
+    return [passed, tr("The weights were those of step {step:,}.", step=from_step)]
 
 
 def fresh_run_title(rerun: Rerun) -> Text:

@@ -34,14 +34,13 @@ def test_protection_starts_by_itself_changes_no_number_and_keeps_only_good_copie
     kernel.ok("build()[1].load_state_dict(kept['optimizers']['optimizer'])")
     kernel.ok("torch.utils.swap_tensors(model.norm.bias, nn.Parameter(model.norm.bias.detach().clone()))")
 
-    assert "BadOperandError" in kernel.run("model(torch.tensor([3, 25]).cuda())").error
-    assert not kernel.answer()["restart_needed"]
+    assert b"class Net" not in path.read_bytes()
 
     no_room = "from unittest import mock\nwith mock.patch('nbdiag.protection.folders.room', lambda _: 0):\n    train(3)"
     cut_short = "with mock.patch('torch.serialization._save', side_effect=KeyboardInterrupt):\n    train(1000, 0.01)"
     assert kernel.ok(f"{no_room}\n    train(100, 0.01)").text.count("no room") == 1
     assert "KeyboardInterrupt" in kernel.run(cut_short).error
-    assert [file.name for file in path.parent.iterdir()] == ["training.pt"]
+    assert {file.name for file in path.parent.iterdir()} <= {"training.pt", "previous.pt"}
 
     kernel.ok(read)
     step = kernel.evaluate("kept['step']")
@@ -57,7 +56,51 @@ def test_protection_starts_by_itself_changes_no_number_and_keeps_only_good_copie
     kernel.ok(f"model, optimizer, scheduler = build()\ntrain(3)\n{read}")
     assert kernel.evaluate("kept['step']") == step
     kernel.manager.shutdown_kernel()
-    assert not path.parent.exists()
+    assert path.exists()  # After a failure, the user may be restarting on a panel's advice.
+
+
+@pytest.mark.gpu
+@pytest.mark.forked
+def test_a_healthy_kernel_leaves_its_copy_only_in_keep_dir(start_kernel, tmp_path, folder):
+    for setting in ("None", "'drive'"):
+        kernel = start_kernel(TMPDIR=str(tmp_path))
+        kernel.ok(f"{PROTECT}\n%config NbDiag.keep_dir = {setting}")
+        kernel.ok(f"{SETUP}\ntrain(3)")
+        assert "of step 3" in kernel.ok("%nbdiag").text
+        kernel.manager.shutdown_kernel()
+        assert not copies(tmp_path)
+    assert len(list(folder.glob("drive/*/*/training.pt"))) == 1
+
+
+EXPLODING = """
+import copy, time, torch
+from torch import nn
+net = nn.Linear(2, 2).cuda()
+shadow, other = [weight.detach().clone() for weight in net.parameters()], nn.Linear(3, 3).cuda()
+net.register_buffer("bound", torch.tensor(float("inf")).cuda())
+net.register_buffer("bits", net.bound.view(torch.int32))
+def fit(factors):
+    sgd = torch.optim.SGD(net.parameters(), 0.01)
+    for factor in factors:
+        sgd.zero_grad(); net(torch.ones(2).cuda()).sum().mul(factor).backward(); sgd.step(); time.sleep(0.3)
+        for average, weight in zip(shadow, net.parameters()):
+            average.lerp_(weight.detach(), 0.5)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.forked
+def test_a_roll_back_lands_before_the_explosion_and_covers_averages_though_the_optimizer_was_local(kernel):
+    kernel.ok(f"{PROTECT}\nimport nbdiag.protection.contents as c\nc.UNTRAINED_BYTES = 0")
+    kernel.ok(EXPLODING)
+    kernel.ok("fit([1, 1])")
+    good = kernel.evaluate(values := "[net.weight.tolist(), shadow[0].tolist()]")
+    kernel.ok("%config NbDiag.protect_after = 0.9")  # From here on, only at the cell's end.
+    kernel.ok("fit([-1e12])")
+    kernel.ok("other.weight.data.fill_(7)\nfit([float('nan')])")
+    assert kernel.answer()["cause"] == "non-finite"
+    assert "net and shadow" in kernel.ok("%nbdiag recover").words
+    assert kernel.evaluate(values) == good and kernel.evaluate("other.weight[0, 0].item()") == 7
 
 
 @pytest.mark.gpu
@@ -97,7 +140,7 @@ def root(tmp_path, monkeypatch):
 def left(root, name, hours=0):
     (folder := root / name).mkdir()
     (folder / "training.pt").write_bytes(bytes(100))
-    os.utime(folder, (time.time() - 3600 * hours,) * 2)
+    os.utime(folder / "training.pt", (time.time() - 3600 * hours,) * 2)
     return folder
 
 
@@ -107,22 +150,24 @@ def test_only_this_notebooks_ended_kernels_count_and_old_or_surplus_folders_go(r
     monkeypatch.setattr(folders, "KEPT_BYTES", 250)
     running, other = left(root, f"a-{os.getppid()}-x"), left(root, f"b-{ended.pid}-x", 1)
     mine, _, _ = (left(root, f"a-{ended.pid}-{hours}", hours) for hours in (2, 3, 100))
-    assert folders.left_behind("a") == [mine]
+    assert folders.KeptFolders("a", lambda: None).left_behind() == [mine]
     assert set(root.iterdir()) == {running, other, mine}
 
 
 def test_a_folder_that_others_can_write_is_neither_read_nor_written(root):
     left(root, f"a-{os.getpid()}-x")
     root.chmod(0o777)
-    assert folders.left_behind("a") == []
+    assert folders.KeptFolders("a", lambda: None).left_behind() == []
     with pytest.raises(PermissionError):
-        folders.new("a")
+        folders.KeptFolders("a", lambda: None).own()
 
 
 @pytest.mark.gpu
 @pytest.mark.forked
 def test_a_large_model_has_to_earn_its_first_copy_even_after_a_small_one_was_copied(kernel):
-    kernel.ok(f"{PROTECT}\nimport nbdiag.protection.keeper as k\nk._FIRST_GUESS, k._UNNOTICED_SECONDS = 1e3, 100")
+    kernel.ok(
+        f"{PROTECT}\nimport nbdiag.protection.keeper as k\nk._SAMPLE_BYTES, k._measured_speed = 10_000, lambda *_: 1e3"
+    )
     kernel.ok(f"{SETUP}\ntrain(3)")
     kernel.ok("model = Net(20_000).cuda()\noptimizer = torch.optim.Adam(model.parameters())\ntrain(5)")
     assert "of step 3:" in kernel.ok("%nbdiag").text

@@ -7,14 +7,12 @@ from tests.protection.training import SETUP
 
 @pytest.mark.gpu
 @pytest.mark.forked
-def test_a_rerun_starts_from_the_copy_with_what_an_interrupted_training_left(start_kernel, tmp_path):
+def test_a_rerun_starts_from_the_dead_contexts_weights_with_what_an_interrupted_training_left(start_kernel, tmp_path):
     kernel = start_kernel(TMPDIR=str(tmp_path))
-    kernel.ok("%config NbDiag.protect_after = 0\n%config NbDiag.try_budget = 0")
     kernel.ok(SETUP)
     training = "history = []\nwhile True:\n    history += train(1, 0.05)\n    print(end='.')\nnever = 1 / 0"
     kernel.run(training, interrupt_when=lambda result: len(result.text) > 120)
     weight = kernel.evaluate("model.norm.weight[0].item()")
-    kernel.ok("%config NbDiag.protect_after = None")  # or the checks would stop the fault before a rerun is needed
     bad = f"bad = len(history) * (model.norm.weight[0].item() == {weight!r})"
     kernel.run(f"{bad}\nmodel(torch.tensor([1, bad]).cuda()).sum().item()")
     answer = kernel.answer()
@@ -55,8 +53,8 @@ sgd = torch.optim.SGD(model.parameters(), 0.05)
 model.register_buffer('mark', torch.zeros(1).cuda())
 data = TensorDataset(torch.randn(480, 2), torch.zeros(480).long())
 """
-PROTECT = "%config NbDiag.protect_after = 0.2\nimport nbdiag.rerun.from_copy as c\nc._WORTH_SKIPPING = 0\ndel c"
-# Only the kernel sets the mark, so a fresh process meets this fault only with the copy's weights.
+SHORT_CUTS = "import nbdiag.rerun.from_copy as c\nc._WORTH_SKIPPING = 0\ndel c"
+# Only the kernel sets the mark, so a fresh process meets this fault only with the kernel's weights.
 CHECK = """
 def check(step):
     model.mark += "NBDIAG_RERUN" not in os.environ
@@ -72,13 +70,13 @@ def began(kernel):
 
 @pytest.mark.gpu
 @pytest.mark.forked
-def test_a_late_fault_is_confirmed_and_its_fix_tried_from_the_copy_with_the_steps_before_it_passed_over(kernel):
-    kernel.ok(PROTECT)
+def test_a_late_fault_is_confirmed_and_its_fix_tried_from_the_snapshot_with_the_steps_before_it_passed_over(kernel):
+    kernel.ok(SHORT_CUTS)
     kernel.ok(f"{LONG}{CHECK}")
     result = kernel.run("fit(DataLoader(data, 4, shuffle=True), check)")
     from_step, passed_over = began(kernel)
-    assert kernel.answer()["confidence"] == "confirmed" and from_step > 0 and 3 < passed_over <= 111, result.panel
-    told = f"steps up to {passed_over} without computing them. The weights came from the copy of step {from_step}."
+    assert kernel.answer()["confidence"] == "confirmed" and from_step == passed_over == 111, result.panel
+    told = f"steps up to {passed_over} without computing them. The weights were those of step {from_step}."
     assert told in result.panel
     tried = kernel.ok("%nbdiag try").panel
     assert f"Tried: cell 4 then ran to its end. It passed over the cell's {told}" in tried
@@ -93,7 +91,7 @@ def test_where_the_position_in_the_data_is_lost_that_is_said_and_nothing_is_conf
         "class Stream(torch.utils.data.Dataset):\n    drawn = 0\n    def __len__(self):\n        return 600\n"
         "    def __getitem__(self, _):\n        self.drawn += 1\n        return torch.ones(2), 3 * (self.drawn == 110)"
     )
-    kernel.ok(PROTECT)
+    kernel.ok(SHORT_CUTS)
     kernel.ok(f"{LONG}{stream}")
     # Full reruns are refused, as they are after hours of training.
     kernel.ok("import nbdiag.rerun.run\nnbdiag.rerun.run._calls_for_full_replay = lambda _: False")

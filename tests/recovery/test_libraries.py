@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.protection.training import FAULT, PROTECT
+from tests.protection.training import FAULT
 
 TRAINER = """
 import torch, transformers, peft
@@ -43,29 +43,27 @@ w = torch.ones(2, device="cuda", requires_grad=True)
 sgd = torch.optim.SGD([w], 0.1)
 scaler.scale(w.sum()).backward(); scaler.step(sgd); scaler.update()
 """
-# A parametrised layer cannot be pickled, so the critic and both optimizers are built again.
+# torch itself refuses to pickle a parametrised layer.
 GAN = """
 maker = torch.nn.Linear(2, 2).cuda()
 critic = torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(2, 1)).cuda()
 both = {"maker": torch.optim.Adam(maker.parameters()), "critic": torch.optim.Adam(critic.parameters())}
 """
 GAN_STEP = "critic(maker(torch.ones(2).cuda())).backward()\nfor one in both.values():\n    one.step()"
-VALUES = (
-    "[[p.tolist() for p in model.parameters()] for model in (gpt, lit, net, maker)] + [w.tolist(), scaler.get_scale()]"
-)
+VALUES = "[[p.tolist() for p in model.parameters()] for model in (gpt, lit, net, maker, critic)] + [w.tolist(), scaler.get_scale()]"
 
 
 @pytest.mark.faulty
 def test_every_librarys_model_is_back_and_trains_on(start_kernel, tmp_path):
     kernel = start_kernel(TMPDIR=str(tmp_path))
-    kernel.ok(f"{PROTECT}\nimport nbdiag.protection.contents as c\nc.UNTRAINED_BYTES = 100\ndel c")
+    kernel.ok("%config NbDiag.auto_rerun = False")
     for cell in (TRAINER, LIGHTNING, ACCELERATE, GAN, GAN_STEP):
         assert "nbdiag:" not in kernel.ok(cell).text
     before = kernel.evaluate(VALUES)
     kernel.run(FAULT)
     kernel.recover()
     told = kernel.ok("pass").text
-    assert kernel.evaluate(VALUES) == before, told
+    assert kernel.evaluate(VALUES) == before and "Not " not in told, told
     assert kernel.evaluate("vars(adam.gradient_state) is vars(accelerator.gradient_state)"), told
     kernel.ok(f"step()\ntrainer.train()\n{GAN_STEP}")
     after = kernel.evaluate(VALUES)

@@ -1,45 +1,45 @@
-"""A fine-tune of the pretrained distilgpt2, cut to its first layer and to short batches so that it is cheap."""
+"""A LoRA fine-tune of the pretrained distilgpt2 under Trainer, with dropout on and batches so short that it is cheap."""
 
 import os
 
 import pytest
 
-from tests.protection.training import FAULT, PROTECT
-
 SETUP = """
-import torch, transformers
+import peft, torch, transformers
 NAME = "distilbert/distilgpt2"
-text = "The weights are copied off the GPU, so that a fault does not cost the training that went into them. " * 4
-batches = torch.tensor(transformers.AutoTokenizer.from_pretrained(NAME)(text).input_ids[:48]).view(6, 1, 8)
-def build():
+text = "The weights are read out of the GPU, so that a fault does not cost the training that went into them. " * 4
+ids = torch.tensor(transformers.AutoTokenizer.from_pretrained(NAME)(text).input_ids[:48]).view(6, 8)
+class InOrder(transformers.Trainer):
+    def _get_train_sampler(self, *_):
+        return torch.utils.data.SequentialSampler(self.train_dataset)
+def rows(ids):
+    return [{"input_ids": row, "labels": row} for row in ids]
+def build(ids):
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_pretrained(NAME, n_layer=1).cuda().train()
-    model.transformer.wte.requires_grad_(False)
-    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-4)
-    return model, optimizer, transformers.get_linear_schedule_with_warmup(optimizer, 2, 6)
-def train(batches):
-    losses = []
-    for ids in batches:
-        loss = model(ids.cuda(), labels=ids.cuda()).loss
-        loss.backward(); optimizer.step(); scheduler.step(); optimizer.zero_grad()
-        losses.append(loss.item())
-    return losses
+    base = transformers.AutoModelForCausalLM.from_pretrained(NAME)
+    model = peft.get_peft_model(base, peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True)).cuda()
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-2)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 2, 6)
+    arguments = transformers.TrainingArguments(
+        "out", per_device_train_batch_size=1, num_train_epochs=1, logging_steps=1, report_to=[], save_strategy="no"
+    )
+    return model, InOrder(model, arguments, train_dataset=rows(ids), optimizers=(optimizer, schedule))
+def losses():
+    return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 """
 
 
-@pytest.mark.faulty
+@pytest.mark.gpu
 def test_after_a_fault_and_a_recovery_the_losses_are_those_of_an_unbroken_run(start_kernel, tmp_path):
-    kernel = start_kernel(TMPDIR=str(tmp_path))
+    kernel = start_kernel(TMPDIR=str(tmp_path), USE_HUB_KERNELS="0")
+    kernel.ok("%config NbDiag.auto_rerun = False")
     if error := kernel.run(SETUP).error:
         assert error.startswith("OSError") and not os.environ.get("CI"), error
         pytest.skip("distilgpt2 could not be downloaded")
-    kernel.ok("model, optimizer, scheduler = build()\nunbroken = train(batches)")
-    kernel.ok(PROTECT)
-    # So short a training has not earned a copy of this size.
-    kernel.ok("import nbdiag.protection.keeper as k\nk._UNNOTICED_SECONDS = 60\ndel k")
-    kernel.ok("model, optimizer, scheduler = build()\nlosses = train(batches[:3])")
-    assert kernel.run(FAULT).error
+    kernel.ok("model, trainer = build(ids)\ntrainer.train()\nunbroken = losses()")
+    kernel.ok("bad = ids.clone()\nbad[3, 2] = 50257\nmodel, trainer = build(bad)")
+    assert "The training is as of step 3" in kernel.run("trainer.train()").panel
     kernel.recover()
-    told = kernel.ok("losses += train(batches[3:])").text
-    assert "as of step 3" in told
-    assert kernel.evaluate("losses") == pytest.approx(kernel.evaluate("unbroken"), rel=1e-5)
+    told = kernel.ok("before = losses()\ntrainer.train_dataset = rows(ids[3:])\ntrainer.train()").text
+    assert "as of step 3" in told and "Not " not in told, told
+    assert kernel.evaluate("before + losses()") == pytest.approx(kernel.evaluate("unbroken"), rel=1e-5)

@@ -57,7 +57,7 @@ def test_a_scripts_late_assert_gets_a_tried_fix_that_mends_the_file(start_kernel
 
 
 def test_recovery_by_hand_brings_back_the_variables_and_the_training(start_kernel, home):
-    as_if_on_gpu = "import torch\ntorch.Tensor.is_cuda = True"  # Only what is on the GPU is copied.
+    as_if_on_gpu = "import torch\ntorch.Tensor.is_cuda = True"  # Only training on the GPU is copied.
     kernel = start_kernel()
     kernel.ok("%config NbDiag.protect_after = 0\n%config NbDiag.auto_rerun = False")
     kernel.ok(as_if_on_gpu)
@@ -77,9 +77,9 @@ def test_recovery_by_hand_brings_back_the_variables_and_the_training(start_kerne
     kernel = start_kernel(load=False)
     assert "saved its variables" in kernel.ok("%load_ext nbdiag").text
     kernel.ok(as_if_on_gpu)
-    assert "as of step 6" in str(kernel.ok("%nbdiag recover").displays)
+    assert "Back: " in kernel.ok("%nbdiag recover").words
     assert kernel.evaluate("[名字, model.weight.tolist()]") == [{"猫": 0}, weights]
     kernel.ok("train()")
     assert kernel.evaluate("model.weight.tolist()") != weights
-    # Windows removes no file that is still mapped.
-    assert [path.name for path in home.glob("Temp/nbdiag.kept.*/*/*")] == ["training.pt"]
+    # Windows removes no file that is still open.
+    assert not list(home.glob("Temp/nbdiag.kept.*/*/variables.*"))

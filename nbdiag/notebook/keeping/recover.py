@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import json
 import os
+import random
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
@@ -63,7 +64,7 @@ class Recovery:
         self._offered = Path(folder)
         words = self._load(is_forced=False)
         hidden = set(self.session.shell.user_ns_hidden)
-        self.session.before_next_cell = functools.partial(self._announce, words, hidden)
+        self.session.before_next_cell = functools.partial(self._announce, words, hidden, random.getstate())
         if self._display_id:
             self._show(words)
         self._display_id = None
@@ -223,8 +224,9 @@ class Recovery:
             setattr(session.settings, name, value)
         session.continue_from(in_this_process(earlier.cells, session.starting_environment))
 
-    def _announce(self, words: Text, hidden_before: set[str]) -> None:
-        """IPython has meanwhile hidden from `%who` all that was defined while it started."""
+    def _announce(self, words: Text, hidden_before: set[str], generator: tuple[Any, ...]) -> None:
+        """As it went on starting, the kernel has drawn random numbers, and hidden from `%who` all that was loaded."""
+        random.setstate(generator)
         hidden = self.session.shell.user_ns_hidden
         for name in hidden.keys() - hidden_before:
             del hidden[name]

@@ -18,7 +18,15 @@ from nbdiag.salvage.census import Census
 from nbdiag.training import holders
 from nbdiag.training.steps import StepCount, StepCounter
 from nbdiag.training.trained import TrainedWeights
-from nbdiag.usercode.safe_inspect import attributes, is_module, is_optimizer, local_variables, variables, walk
+from nbdiag.usercode.safe_inspect import (
+    attributes,
+    is_module,
+    is_optimizer,
+    is_tensor,
+    local_variables,
+    variables,
+    walk,
+)
 
 if TYPE_CHECKING:
     from nbdiag.salvage.aftermath import Aftermath
@@ -141,7 +149,8 @@ class Salvage:
     def _on_scaler(self, call: ObservedCall) -> Iterator[None]:
         yield
         if self._marks is not None:
-            self._marks.note_scaler(call.args[0])
+            self._marks.note_scaler(scaler := call.args[0])
+            self._census.take(filter(is_tensor, vars(scaler).values()), self._marks.sent + 1)
 
     def _count_state_of(self, optimizer: Any) -> None:
         assert self._marks is not None

@@ -1,6 +1,7 @@
 """Save a kernel's variables, and say beforehand what that will keep."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from nbdiag.snapshot.memory_file import Advance
 from nbdiag.usercode.safe_inspect import variables
 
 _FORECAST_SECONDS = 1.5
+# torch.compile puts these among the globals of the functions that it compiles.
+_OF_THE_COMPILER = re.compile(r"__+(compiled_fn|builtins_dict|import_|resume_at|unnamed_scope|gen_rand|stack\d)")
 
 
 class NoDiskRoomError(Exception):
@@ -55,6 +58,7 @@ class Saver:
         names = [
             name for name, value in variables(namespace, whole=True) if name not in hidden or hidden[name] is not value
         ]
+        names = [name for name in names if not _OF_THE_COMPILER.match(name)]
         aftermath = protection.salvage.aftermath() if is_dead else None
         protection.trained.follow_moves()
         step = protection.lead.steps if protection.lead else None

@@ -57,13 +57,16 @@ def history_of(
     def_use = DefUse(_constants(parsed.values(), namespace or {}), _allowance(cells))
     for index, cell in enumerate(everything):
         after = everything[index + 1] if index + 1 < len(everything) else None
-        stop = _stop(cell, parsed[cell.source])
+        stop, has_chance_seed = _stop(cell, parsed[cell.source]), False
         for place, node in enumerate(parsed[cell.source]):
             completed, reached = stop is not None and place < stop, stop is None or place <= stop
             if not reached and index != len(cells) - 1:
                 break
             effects = def_use.take(node, completed)
             seeded |= effects.seeds
+            # A seed from the clock or the system reaches the draws of its own cell. The journal serves later ones.
+            has_chance_seed |= effects.seeds and effects.unrepeatable
+            effects.unrepeatable |= has_chance_seed and bool(effects.draws & GENERATORS)
             _weigh_streams(effects, cell, after, seeded)
             statements.append(
                 PastStatement(index, node, effects, completed, reached, cell.outcome == "dead" or not reached)
