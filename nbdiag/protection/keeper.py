@@ -89,18 +89,12 @@ class Keeper:
         self._tried_at = self._counter.seconds
         return True
 
-    def before_divergence(self, cell: int) -> TrainingCopy | None:
-        """The copy to go back to. Weights can be finite and already exploding, shortly before they turn NaN."""
-        newest, previous = self.copy, self.previous
-        if (
-            newest is None
-            or previous is None
-            or not previous.path.exists()
-            or not set(previous.names).issuperset(newest.optimizers)
-        ):
-            return newest
-        is_doubtful = newest.cell == cell or newest.magnitude > _EXPLODING * previous.magnitude
-        return previous if is_doubtful and previous.step < newest.step else newest
+    def before_divergence(self, cell: int) -> list[TrainingCopy]:
+        """The copies to go back to, the better first. Weights can be finite and already exploding before a NaN."""
+        copies = [copy for copy in (self.copy, self.previous) if copy is not None and copy.path.exists()]
+        if len(copies) == 2 and (copies[0].cell == cell or copies[0].magnitude > _EXPLODING * copies[1].magnitude):
+            copies.reverse()
+        return copies
 
     def _write(self, found: CopyContents, step: int, cell: int, ends_cell: bool) -> None:
         folder = self._kept.own()

@@ -304,11 +304,12 @@ class Protection:
         self._look(cell.watch, [optimizer for optimizer, _ in self.counter.stepped_in_cell()], steps)
         if cell.watch.noticed_after is None:
             return
-        copy = self._keeper.before_divergence(journal.cells[-1].count) if self._keeper else None
-        if copy is not None and self._spoilt(copy, cell.storages):
+        copies = self._keeper.before_divergence(journal.cells[-1].count) if self._keeper else []
+        copy = next((copy for copy in copies if self._spoilt(copy, cell.storages)), None)
+        if copy is not None:
             self._roll_back = copy, cell.storages
         finite_after, noticed_after = cell.watch.finite_after, cell.watch.noticed_after
-        self.divergence = Divergence(finite_after, noticed_after, copy.step if copy and self._roll_back else None)
+        self.divergence = Divergence(finite_after, noticed_after, copy.step if copy else None)
         bookmarks_before = (*cell.finite_at[:1], *cell.copied_at)
         journal.amend(
             -1,
