@@ -105,7 +105,7 @@ optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.ones(2, 4, device
 for _ in range(3):
     optimizer.zero_grad(); model(x).sum().backward(); optimizer.step()
 """)
-    assert not trained.text and "The last copy is of step 3" in kernel.ok("%nbdiag").text
+    assert not trained.text and "The last periodic copy is of step 3" in kernel.ok("%nbdiag").text
     weights = kernel.evaluate("model.weight.tolist()")
     shown = kernel.run("held = torch.ones(50 << 20, device='cuda:1')\nmore = held * 2")
     assert "MiB: held" in shown.panel and f"pid {first_card_full}" not in shown.panel
@@ -113,6 +113,22 @@ for _ in range(3):
     assert_illegal_access_is_found(kernel)
     kernel.recover()
     assert kernel.evaluate("[str(model.weight.device), model.weight.tolist()]") == ["cuda:1", weights]
+
+
+def test_a_model_that_spans_two_cards_is_read_from_both(start_kernel, tmp_path):
+    kernel = start_kernel(**CARDS, TMPDIR=str(tmp_path))
+    kernel.ok(f"%config NbDiag.auto_rerun = False\n{IMPORTS}")
+    kernel.ok("""
+first, second = nn.Embedding(4, 3).to("cuda:0"), nn.Linear(3, 1).to("cuda:1")
+optimizer = torch.optim.Adam(weights := [*first.parameters(), *second.parameters()])
+def step(row):
+    optimizer.zero_grad(); second(first(torch.tensor([row]).to("cuda:0")).to("cuda:1")).sum().backward(); optimizer.step()
+step(0); step(1)
+""")
+    before = kernel.evaluate(read := "[[str(weight.device), weight.tolist()] for weight in weights]")
+    assert "as of step 2" in kernel.run("step(9); step(0)\nweights[1].tolist()").panel
+    kernel.recover()
+    assert kernel.evaluate(read) == before
 
 
 @pytest.mark.forked

@@ -75,7 +75,7 @@ BAD_LABEL = StagedFault(
     "bad label", f"{_LABELS}\nloss.item()", "label-out-of-range", _LABELS, {"value": 5, "limit": 5}, True
 )
 TRAINING = (
-    "%config NbDiag.protect_after = 0\n%config NbDiag.try_budget = 200",
+    "%config NbDiag.protect_after = None\n%config NbDiag.try_budget = 200",
     """\
 import torch
 from torch import nn
@@ -92,10 +92,16 @@ for step in range(4):
     optimizer.step()
 """,
     "weights, momentum = model.weight.tolist(), optimizer.state[model.weight]['momentum_buffer'].tolist()",
-    "%config NbDiag.protect_after = None",  # Its checks would stop the bad label, and leave nothing to recover from.
 )
-"""What runs before `BAD_LABEL`. The ratings count from 1, and training does not reach the only 5."""
+"""What runs before `BAD_LABEL`. The ratings count from 1, and training does not reach the only 5.
 
+There is no periodic copy, so the weights can come back only out of the dead context.
+"""
+
+READABLE = """\
+obstacle = __import__("nbdiag").last().stock.inventory.obstacle
+assert obstacle is None, f"another process cannot read the dead context ({obstacle})"
+"""
 RECOVERED = """\
 assert model.weight.is_cuda and model.weight.tolist() == weights, "the weights differ"
 assert optimizer.state[model.weight]["momentum_buffer"].tolist() == momentum, "the optimizer's state differs"

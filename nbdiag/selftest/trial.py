@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from nbdiag.model.edit import Edit, applied
-from nbdiag.selftest.faults import BAD_LABEL, MENDED, RECOVERED, SETUP, TRAINING, StagedFault
+from nbdiag.selftest.faults import BAD_LABEL, MENDED, READABLE, RECOVERED, SETUP, TRAINING, StagedFault
 
 _SECONDS = 400
 
@@ -53,7 +53,7 @@ def fix_and_recover() -> list[Outcome]:
     """A fault after training, and a restart by hand. The new process recovers, and then runs the tried fix."""
     cells = [*TRAINING, BAD_LABEL.cell]
     with _folder() as folder:
-        *first, _ = before = _run_cells([*cells, "%nbdiag recover"], folder)
+        *first, readable, saving = _run_cells([*cells, READABLE, "%nbdiag recover"], folder)
         fixes = first[-1].answer["fixes"] if first[-1].answer else []
         edits = [Edit(**edit) for fix in fixes[:1] if fix["trial"] == "passed" for edit in fix["edits"]]
         mended = [
@@ -64,7 +64,8 @@ def fix_and_recover() -> list[Outcome]:
     return [
         _judged(BAD_LABEL, first[-1]),
         _without_error("its tried fix", after[2:] or [_CellRecord("no fix passed its trial")]),
-        _without_error("recovery", [before[-1], *after[:2]]),
+        _without_error("salvage", [readable]),
+        _without_error("recovery", [saving, *after[:2]]),
     ]
 
 

@@ -24,15 +24,15 @@ def run(env, monkeypatch):
 @pytest.mark.gpu
 def test_every_answer_is_right_in_the_notebook_for_colab(colab):
     text = "".join(colab.ok(cell.source, limit=900).text for cell in code_cells("selftest"))
-    assert text.count("| right ") == 11 and text.endswith("11 of 11 answers right.\n"), text
-    assert "| Fault " in text and "| its tried fix " in text and "| recovery " in text
+    assert text.count("| right ") == 12 and text.endswith("12 of 12 answers right.\n"), text
+    assert "| Fault " in text and "| its tried fix " in text and "| salvage " in text and "| recovery " in text
 
 
 def test_a_fix_that_was_not_tried_and_a_recovery_that_brings_nothing_back_each_fail(run, monkeypatch):
     monkeypatch.setattr(trial, "TRAINING", ("pass",))
     code, text = run([trial.fix_and_recover])
     assert code == 1
-    for words in ("no fix passed its trial", "NameError: name 'model' is not defined", "0 of 3 answers right"):
+    for words in ("no fix passed its trial", "NameError: name 'model' is not defined", "0 of 4 answers right"):
         assert words in text
 
 
@@ -47,7 +47,7 @@ def test_a_wrong_answer_a_missing_one_and_a_crash_each_fail(run):
     ]
     code, text = run([partial(trial.set_off, group)])
     assert code == 1
-    for words in ("name is 'x', not 'y'", "no diagnosis", "ended with code 7", "0 of 3 answers right"):
+    for words in ("name is 'x', not 'y'", "no diagnosis", "ended with code 7", "0 of 4 answers right"):
         assert words in text
 
 
