@@ -16,6 +16,7 @@ from nbdiag.checks.bounds import Breach
 from nbdiag.checks.error import BadOperandError
 from nbdiag.checks.faults import as_one_hot, fault_of, running_frames
 from nbdiag.checks.frames import fault_from_frames
+from nbdiag.checks.graph import GraphTrace
 from nbdiag.checks.operators import checked_operators
 from nbdiag.checks.rules import Rule, ctc_loss, embedding_backward
 from nbdiag.checks.screen import Screen
@@ -56,6 +57,7 @@ class Guard:
         self._screen = Screen()
         self._shortcut: Shortcut | None = None
         self._trace: OperationTrace | None = None
+        self._graph: GraphTrace | None = None
         self._loaders = DrawLog()
         # By message, since that is all that survives when a library raises the error again as another.
         self._recent: deque[tuple[str, Fault]] = deque(maxlen=8)
@@ -91,7 +93,8 @@ class Guard:
         if fault := fault_from_frames(error, self._locate, self._namespace(), tuple(self._loaders.draws)):
             return fault
         operation, forward = self._trace.operations(error, frames) if self._trace else (None, None)
-        return Fault(scene, operation=operation, forward=forward) if frames else None
+        graph = self._graph.behind(error) if self._graph else None
+        return Fault(scene, operation=operation, forward=forward, graph=graph) if frames else None
 
     def pause_trace(self, paused: bool) -> None:
         if self._trace:
@@ -122,7 +125,11 @@ class Guard:
             self._undo.append(intercept.register(torch, self._rules, self._around, self._check_cpu, thorough))
         elif has_modes:
             self._undo.append(intercept.enter_mode(torch, self._around, decompose=True))
-        self._trace = OperationTrace(torch, self._traced, self._locate) if self._traced and has_modes else None
+        if "graph" in self._traced and has_modes:
+            self._graph = GraphTrace(torch, self._locate, self._namespace)
+            self._undo.append(self._graph.start())
+        follows_values = bool(self._traced - {"graph"}) and has_modes
+        self._trace = OperationTrace(torch, self._traced, self._locate) if follows_values else None
         if self._trace:
             self._undo.append(intercept.enter_mode(torch, self._trace.around))
 

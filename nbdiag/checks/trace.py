@@ -24,7 +24,7 @@ from nbdiag.usercode.safe_inspect import Frames, is_a
 from nbdiag.usercode.site import CodeSite
 
 OLDEST_TORCH = "2.3"
-Traced = frozenset[Literal["nan", "operations"]]
+Traced = frozenset[Literal["nan", "operations", "graph"]]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,6 +43,8 @@ def next_rerun(evidence: Evidence, verdict: Verdict, diagnosis: Diagnosis) -> Re
         return "nan-origin" if failure.watched and lacks_nan_origin(evidence) else None
     if verdict.late or failure.kind in ("death", "divergence"):
         return "true-line"
+    if "graph" in registry.causes()[verdict.cause].trace:  # `backward()` reports what another line has done.
+        return "true-line"
     # A script that crashes leaves no traceback, but in a rerun faulthandler names its line.
     unplaced = failure.command is not None and starts_python(failure.command) and diagnosis.location is None
     crashed = failure.exit_signal in _CRASH_SIGNALS or _CRASH_WORDS.search(failure.text)

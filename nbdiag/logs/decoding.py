@@ -1,14 +1,17 @@
 """A saved log's bytes, as chunks of whole lines in UTF-8."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 CHUNK = 2 << 20
 
-# A log has too few words outside ASCII to tell all the world's encodings apart. GB2312 stands for GBK, which extends
-# it so far that most accented Western names are valid in it.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb2312", "cp1252"]
+# A log has too few words outside ASCII to tell all the world's encodings apart.
+_CODE_PAGES = ["gb18030", "cp932", "cp1251", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WORD = re.compile(rb"[A-Za-z]{0,32}(?:[\x80-\xff]+.?[A-Za-z]*)+")  # A character's second byte may be in ASCII.
+_SHORTEST_SAMPLE = 64  # charset-normalizer does not ask which language a few letters are in.
 _FORMATS = {
     b"\x1f\x8b": "a gzip archive; unpack it first",
     b"\xfd7zXZ": "an xz archive; unpack it first",
@@ -56,20 +59,23 @@ def blocks_of(text: str) -> Iterator[bytes]:
         yield text[start : start + CHUNK].replace("\0", "").encode(errors="replace")
 
 
-def _encoding_of(data: bytes) -> str | None:
+def _encoding_of(data: bytes, among: list[str], threshold: float = 0.2) -> str | None:
     import charset_normalizer  # Most logs are UTF-8, and need not wait for this import.
 
-    best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    best = charset_normalizer.from_bytes(data, cp_isolation=among, threshold=threshold).best()
     return best.encoding if best else None
 
 
 def _as_utf8(chunk: bytes) -> bytes:
-    """Lines that are UTF-8 stay: on Chinese Windows they share one log with lines in GBK."""
+    """Lines that are UTF-8 stay: on Windows they share one log with lines in the code page."""
     if _is_utf8(chunk):
         return chunk
     lines = chunk.splitlines(keepends=True)
     others = dict.fromkeys(line for line in lines if not _is_utf8(line))
-    encoding = "cp1252" if _encoding_of(b"".join(others)) == "cp1252" else "gbk"
+    # The English around them reads alike in every code page, and would only drown out the words that differ.
+    words = b" ".join(_WORD.findall(b"".join(others))) + b" "
+    sample = words * (_SHORTEST_SAMPLE // len(words) + 1)
+    encoding = _encoding_of(sample, _CODE_PAGES, threshold=1) or "utf-8"
     return b"".join(line.decode(encoding, "replace").encode() if line in others else line for line in lines)
 
 
@@ -85,8 +91,8 @@ def _blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
     block = stream.read(CHUNK)
     while len(block) < _SAMPLE and (more := stream.read(CHUNK)):
         block += more
-    encoding = _encoding_of(block[:_SAMPLE]) if b"\0" in block[:_SAMPLE] else None
-    wide = encoding if encoding and encoding.startswith(("utf_16", "utf_32")) else None
+    encoding = _encoding_of(block[:_SAMPLE], ["utf_8", *_WIDE, *_CODE_PAGES]) if b"\0" in block[:_SAMPLE] else None
+    wide = encoding if encoding in _WIDE else None
     if not wide:
         _refuse_binary(block, name)
         block = block.removeprefix(codecs.BOM_UTF8)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nbdiag.model.log import NativeFrame
-from nbdiag.model.place import Location, is_installed
+from nbdiag.model.place import Location, is_generated, is_installed
 
 Dialect = Literal["python", "ipython", "trace", "faulthandler", "jittor", "native"]
 
@@ -80,7 +80,9 @@ class Frame:
         path = self.file.replace("\\", "/").lower()
         if self.dialect == "native":
             return bool(path) and not self._is_system() and not re.search(_SYSTEM_SOURCE, path)
-        return self.cell is not None or bool(path and not is_installed(path) and not re.search(_LIBRARY, path))
+        if self.cell is not None:
+            return True
+        return bool(path) and not (is_installed(path) or is_generated(path) or re.search(_LIBRARY, path))
 
     def location(self) -> Location:
         function = "" if self.function.startswith("<") else self.function

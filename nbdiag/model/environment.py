@@ -14,6 +14,7 @@ class GpuProcess:
     size: int | None = None
     command: str = ""
     relation: Literal["self", "child", "kernel", "other", "unseen"] = "other"  # `unseen` is outside this container
+    notebook: str = ""  # the file whose kernel it is, where its server says so
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Mark:
     label: Text
     location: Location | None
     note: Text | None = None
+    is_origin: bool = False  # the mistake began there
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,26 @@ class NanOrigin:
 
 
 @dataclass(frozen=True)
+class GraphStep:
+    """An operation that built, changed or freed a part of an autograd graph."""
+
+    name: str
+    scene: Scene
+    by_optimizer: bool = False
+
+
+@dataclass(frozen=True)
+class SpoiltGraph:
+    """A tensor that `forward` saved for the backward pass, and that `spoiler` changed or freed before that pass."""
+
+    forward: GraphStep | None
+    spoiler: GraphStep | None
+    tensor: str = ""  # its name, if it has one
+    is_weight: bool = False
+    reuse: GraphStep | None = None  # what built on the graph after it was freed
+
+
+@dataclass(frozen=True)
 class Sample:
     """Enough of a bad operand to build it again. `values`, in row-major order, is empty for a large one."""
 
@@ -81,3 +101,5 @@ class Fault:
     rank: int | None = None
     sample: Sample | None = None
     step: int | None = None  # the cell's first step after which a weight was not finite
+    graph: SpoiltGraph | None = None
+    kernel_line: Location | None = None  # where compute-sanitizer saw the access, if a cell defines that kernel

@@ -17,6 +17,7 @@ class Accumulator:
     scalars: bool
     summed: bool = False
     grown_at: Location | None = None
+    clears: bool = False  # it is a plain list or dict
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,7 @@ class Workload:
     recording: bool = False  # autograd was keeping activations
     gathering: bool = False  # in a comprehension, whose results so far were freed with the error
     purpose: Literal["training", "evaluation", "unknown"] = "unknown"
-    rowwise: bool = False  # the model is known to treat each index of dimension 0 by itself
-    torch: str = "torch"  # the name under which the user's code has imported it
+    predictions: int = 0  # what a transformers Trainer had gathered while it evaluated
 
 
 @dataclass(frozen=True)
@@ -105,3 +105,4 @@ class Memory:
     expandable: bool = False  # expandable segments are no advice: they are on already, or this is Windows
     complete: bool = True  # the search ended before its time was up
     work: Workload = Workload()
+    regained: int = 0  # what only the failed call held, and nbdiag has released since it took these figures

@@ -16,7 +16,7 @@ ORDER = "order.pickle"  # what the search for a fix is to do, written once that 
 REPORTS = "reports.jsonl"  # JSON, since the parent must never unpickle what the user's code could have written
 LAST_CELL = "\n\x1e nbdiag: last cell \x1e\n"  # in the child's output, where the last cell's own begins
 
-Tracing = Literal["nan", "operations"]
+Tracing = Literal["nan", "operations", "graph"]
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,20 @@ _INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python2", "/lib/python
 _WINDOWS_STDLIB = re.compile(
     r"/[a-z]:/(.*/)?(python[\d.-]*|c?python-3[^/]*|(ana|mini)(conda|forge)\d?|envs/[^/]+)/lib/"
 )
+_GENERATED = re.compile(
+    r"/(unsloth_compiled_cache|(transformers|diffusers|datasets|evaluate)_modules|torch_extensions)/"
+    r"|/huggingface/(modules|hub)/|/models--[^/]+/snapshots/|/torch/hub/"
+    r"|/torchinductor_[^/]*/|/c[a-z2-7]{51}\.py$"  # Inductor's cache, and its files wherever that was moved to
+    r"|_[A-Z]\w*_(propagate|edge_updater)_\w{8}\.py$|/pyg/message_passing/"  # PyG's, named for the layer's class
+)
 
 
 def is_installed(path: str) -> bool:
     """Whether a path, from any machine, lies in an installed package or the standard library."""
     path = "/" + path.replace("\\", "/").lower()
     return path.startswith("/<frozen") or any(part in path for part in _INSTALLED) or bool(_WINDOWS_STDLIB.match(path))
+
+
+def is_generated(path: str) -> bool:
+    """Whether a library wrote or downloaded the file, so that no edit of the user's belongs in it."""
+    return bool(_GENERATED.search("/" + path.replace("\\", "/")))

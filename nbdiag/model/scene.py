@@ -34,19 +34,18 @@ class Layer:
     name: str
     kind: str
     size: int  # rows or outputs
-    width: int = 0  # of a row, or inputs
-    options: tuple[str, ...] = ()  # further arguments that would build it again, such as padding_idx=0
+    padding: int | None = None  # an embedding's padding_idx
     holds: Literal["tokens", "positions", "token-types", ""] = ""
 
 
 @dataclass(frozen=True)
 class HfModel:
-    """A transformers model. `maker` is an expression for its class, and `checkpoint` where it was loaded from."""
+    """A transformers model. `checkpoint` is where it was loaded from."""
 
     name: str
-    maker: str
     checkpoint: str = ""
     config: Mapping[str, int] = field(default_factory=dict)  # vocab_size, num_labels, max_positions, ...
+    names_labels: bool = False  # its id2label holds names of the user's, which `num_labels` would replace
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,12 @@ class Vocabulary:
 
     name: str
     size: int
-    size_code: str  # an expression for `size`
     word: str = ""  # what the bad id stands for
     added: tuple[str, ...] = ()  # the first tokens past the limit, if all of those were added later
     checkpoint: str = ""
     is_tokenizer: bool = True
+    pads: bool = False  # the bad id is the tokenizer's pad token, and it has an end token that fits
+    hidden: tuple[str, ...] = ()  # keys that are named as hidden folders are, such as .ipynb_checkpoints
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class Spread:
     distinct: int
     offenders: tuple[int | float, ...] = ()  # the first few distinct values out of range
     highest_fitting: int | float | None = None
+    count: int = 0  # of values, with repeats
 
 
 SourceKind = Literal["frame", "series", "array", "tensor", "list", "records", "arrow", "nested", "dataset"]
@@ -85,10 +86,19 @@ class Source:
     row: int | str
     others: int = 0  # further rows with a value out of range
     column: int | str | None = None
-    target: str = ""  # what a fix can assign to, if anything
+    title: str = ""  # an expression for the column, as in df["label"], where it has one
     partial: bool = False  # only its beginning was read
     split: str = ""  # the part or copy of it that the running code read, if that has another name
     guessed: bool = False  # its values are like the operand's, but so are those of other data
+    rows: int = 0  # how many were read
+
+
+@dataclass(frozen=True)
+class KeptOperand:
+    """An attribute of a running module, other than a weight or a buffer, whose memory holds the operand."""
+
+    name: str
+    is_cache: bool  # the module has `cached=True`, as the layers of PyG may
 
 
 @dataclass(frozen=True)
@@ -104,11 +114,12 @@ class Surroundings:
     network: HfModel | None = None
     vocabulary: Vocabulary | None = None
     loss_name: str = ""
-    loss_settings: tuple[str, ...] = ()  # which of its arguments were given, such as reduction
+    uncalled: str = ""  # a layer that would fit on the scores, and is no part of their graph
+    passed_as: tuple[str, str] | None = None  # the library's function, and its parameter that holds the operand
+    kept: KeptOperand | None = None
     has_ignored: bool = False  # the labels hold the loss's ignore_index too
     sequence_name: str = ""  # for positions, the ids that they count
     sequence_grows: bool = False  # the user's code appends to them, as generation does
-    torch_names: tuple[str, ...] = ()  # the variables that hold torch or one of its modules
     source: Source | None = None
     spread: Spread | None = None
 
@@ -119,8 +130,8 @@ class Suspect:
 
     name: str
     value: int | float
-    limit: int | None
-    kind: Literal["index", "label", "probability", "length", "vocabulary"] = "index"
+    limit: int
+    kind: Literal["index", "label"] = "index"
     layer: str = ""  # what sets the limit
     source: Source | None = None
 

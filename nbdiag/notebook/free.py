@@ -4,6 +4,7 @@ import gc
 import sys
 from typing import Any
 
+from nbdiag.notebook.last_error import forget_previous_error
 from nbdiag.probes.cuda_context import is_dead, torch_on_gpu
 from nbdiag.probes.memory import roots
 from nbdiag.probes.memory.heap import HeapSearch
@@ -43,6 +44,7 @@ def _forget_error(shell: Any) -> None:
     """The frames are let go and not cleared, so an exception that the user saved stays whole."""
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
+    forget_previous_error()
     shell.last_execution_result = None
     for formatter in (shell.InteractiveTB, shell.SyntaxTB):
         formatter.tb = None

@@ -1,12 +1,14 @@
 """What has been done about `sys.last_value`.
 
-The note is on the exception itself. A reference to it would keep its frames' GPU memory, and its address can be reused.
+The note is on the exception itself. A lasting reference would keep its GPU memory, and its address can be reused.
 """
 
 import sys
 from typing import Any, Literal
 
 _NOTE = "_nbdiag"
+# IPython holds an error's frames all through the next cell, and lets go just before the probes could see that it did.
+_previous: list[BaseException] = []
 
 
 def last_error() -> BaseException | None:
@@ -19,8 +21,14 @@ def last_error() -> BaseException | None:
 
 def note_last_error(state: Literal["old", "settled"]) -> None:
     """`old`: from an earlier cell. `settled`: `%diagnose` has a panel to show for it or for a later failure."""
-    if (error := last_error()) is not None and not is_settled(error):
+    error = last_error()
+    _previous[:] = [error] if error is not None and state == "old" else []
+    if error is not None and not is_settled(error):
         vars(error)[_NOTE] = state
+
+
+def forget_previous_error() -> None:
+    _previous.clear()
 
 
 def is_settled(error: BaseException) -> bool:

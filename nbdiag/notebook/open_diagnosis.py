@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nbdiag.flow.diagnose import Answer, Rerunner, go_on
+from nbdiag.flow.kernel_line import with_kernel_line
 from nbdiag.interrupts import interruptible
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.evidence import Evidence
@@ -131,7 +132,9 @@ def findings(
 ) -> Generator[Finding, None, None]:
     from nbdiag.rerun.run import rerun  # Not before the first answer is on the screen.
 
-    yield from rerun(job, options, verdict, explains, first, fork)
+    with closing(rerun(job, options, verdict, explains, first, fork)) as found:
+        for finding in found:
+            yield with_kernel_line(finding, job.cells) if options.sanitizer else finding
 
 
 def _trials(job: Job, options: RerunOptions) -> Trials:

@@ -8,7 +8,9 @@ from nbdiag.causes.engine import dispatch, registry
 from nbdiag.model.cell import Cell
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Verdict
+from nbdiag.model.memory import Memory
 from nbdiag.model.place import Locate
+from nbdiag.notebook.last_error import forget_previous_error
 from nbdiag.probes import restart_cost, scene
 from nbdiag.probes.operand import suspects
 from nbdiag.rerun.plan import cells_to_rebuild
@@ -36,4 +38,21 @@ def probe(
         # Nobody wants to be told to run a cell again that failed on its first line.
         useful = [cell for cell in cells if cell is cells[-1] or (cell.outcome, cell.stopped_at) != ("failed", 1)]
         evidence = replace(evidence, stock=replace(found, cells_to_run=cells_to_rebuild(useful, found.lost)))
-    return dispatch.gather(verdict.cause, evidence, site, error)
+    evidence = dispatch.gather(verdict.cause, evidence, site, error)
+    forget_previous_error()
+    return _with_room(evidence, site)
+
+
+def _with_room(evidence: Evidence, site: CodeSite) -> Evidence:
+    """After a full GPU, the traceback would keep it full for the trials and for the user's next try."""
+    memory = evidence.observed(Memory)
+    if memory is None or not (memory.requested and memory.held_by_ipython and site.frames) or evidence.context_dead:
+        return evidence
+    from nbdiag.notebook import failed_call
+
+    regained = failed_call.release(site, memory.device)
+    previous = sum(holder.size for holder in memory.holders if holder.kind == "error")
+    after = replace(
+        memory, regained=max(0, regained - previous), held_by_ipython=max(0, memory.held_by_ipython - regained)
+    )
+    return replace(evidence, observations=tuple(after if each is memory else each for each in evidence.observations))

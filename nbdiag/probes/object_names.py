@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from nbdiag.probes.modules import layers, module_path, running_modules
@@ -29,11 +28,18 @@ def find_named(obj: Any, site: CodeSite) -> Named:
         for name, value in walk(roots, 3, _SECONDS):
             if value is obj:
                 return name, value
-            if span and (other := _span(value)) and other.start <= span.start and span.stop <= other.stop:
-                holders.append((len(other), len(holders), name, value))
+            if span and lies_within(obj, value):
+                holders.append((len(_span(value) or ()), len(holders), name, value))
         if holders:
             return min(holders)[2:]
     return "", None
+
+
+def lies_within(tensor: Any, other: Any) -> bool:
+    """Whether `other` is a tensor whose memory holds all of `tensor`."""
+    if not (theirs := _span(other)) or not (mine := _span(tensor)):
+        return False
+    return theirs.start <= mine.start and mine.stop <= theirs.stop
 
 
 def position_in(named: Any, tensor: Any, position: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -82,10 +88,3 @@ def _span(value: Any) -> range | None:
             return None
         size = (1 + sum((length - 1) * stride for length, stride in steps)) * value.element_size()
         return range(start, start + size) if start and value.numel() else None
-
-
-def torch_alias(scope: Mapping[str, Any]) -> str:
-    """The name under which the scope has imported torch."""
-    torch = sys.modules.get("torch")
-    names = [name for name, value in list(scope.items()) if value is torch and not name.startswith("_")]
-    return names[0] if names and "torch" not in names else "torch"

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType
 
 from nbdiag.model.cell import Cell
-from nbdiag.model.place import Location, is_installed
+from nbdiag.model.place import Location, is_generated, is_installed
 from nbdiag.usercode.cell_text import python_of, user_line
 
 _CELL_FILE = re.compile(r"<ipython-input-|ipykernel_\d+[\\/]|ipython-input-[\w-]+\.py$")
@@ -39,7 +39,7 @@ class Places:
         filename = _unescaped(filename)
         if filename.startswith(("<", *_NOT_THE_USERS)) or is_installed(filename) or _is_launcher(filename):
             return None
-        if _is_distributed(filename):
+        if is_generated(filename) or _is_distributed(filename):
             return None
         lines = [text.rstrip("\n") for text in linecache.getlines(filename)]
         # Cython frames name a source file that is not there.
@@ -98,6 +98,17 @@ def in_dump(text: str, cells: Sequence[Cell], file_of: Callable[[Cell], str] | N
                 compiled = [*["#"] * kept, *python_of(cell.source).splitlines()]
                 return in_cell(cell, user_line(cell.source, compiled, line), function)
     return None
+
+
+def in_cell_file(name: str, line: int, cells: Sequence[Cell]) -> Location | None:
+    """The line behind the last part of a cell's file name, which is all that a compiled kernel keeps of it."""
+    if count := re.search(r"<ipython-input-(\d+)-", name):  # as a rerun names its cells
+        cell = next((cell for cell in reversed(cells) if cell.count == int(count[1])), None)
+        compiled = python_of(cell.source).splitlines() if cell else []
+        return in_cell(cell, user_line(cell.source, compiled, line)) if cell and line <= len(compiled) else None
+    files = (file for file in list(linecache.cache) if _CELL_FILE.search(file) and Path(file).name == Path(name).name)
+    file = next(files, None)
+    return Places(lambda: reversed(cells)).find(file, line, "") if file else None
 
 
 @functools.lru_cache(maxsize=256)

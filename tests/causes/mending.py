@@ -69,21 +69,14 @@ class Notebook:
     def fix(self, index=0):
         return self.answer["fixes"][index]["code"]
 
+    def advice(self, index=0):
+        return self.answer["fixes"][index]["advice"]
+
     def edit(self, old, new):
         """Put `new` for the text `old`, at its indentation."""
         (count,) = [count for count, source in self.cells.items() if old in source]
         indent = re.search(rf"(?m)^( *).*{re.escape(old)}", self.cells[count])[1]
         self.cells[count] = self.cells[count].replace(old, new.replace("\n", "\n" + indent))
-
-    def follow(self):
-        """Make the first fix at the place that its own words name."""
-        how, count, line = re.search(
-            r"(just before|change in) cell (\d+), line (\d+)", self.answer["fixes"][0]["advice"]
-        ).groups()
-        lines, index = self.cells[int(count)].splitlines(), int(line) - 1
-        indent = re.match(" *", lines[index])[0]
-        lines[index : index + (how == "change in")] = [indent + self.fix()]
-        self.cells[int(count)] = "\n".join(lines)
 
     def run_all(self):
         self.clear()

@@ -41,16 +41,15 @@ def fix(kernel, index=0):
 def test_a_batch_too_large_is_split(kernel):
     kernel.ok("X_test = torch.ones(rows * 3 // 4, 4).cuda()")
     assert reason(kernel, "with torch.no_grad():\n    predictions = model(X_test).argmax(1)") == "batch-too-large"
-    mended = "with torch.no_grad():\n    " + fix(kernel)
-    assert "%nbdiag free" in " ".join(kernel.answer()["details"])
-    kernel.ok("%nbdiag free")
-    kernel.ok(mended)
+    assert "nbdiag has released" in kernel.answer()["summary"]
+    kernel.ok("with torch.no_grad():\n    predictions = torch.cat([model(part) for part in X_test.split(rows // 4)])")
 
 
 def test_losses_kept_with_their_graphs(kernel):
     loop = "history = []\nfor _ in range(60):\n    loss = model(torch.ones(rows // 40, 4).cuda()).sum()\n    "
     assert reason(kernel, loop + "history.append(loss)") == "graphs-kept"
-    kernel.ok(loop + fix(kernel))
+    kernel.ok(fix(kernel, 1))
+    kernel.ok(loop + "history.append(loss.item())")
 
 
 def test_an_old_model_held_by_its_optimizer(kernel):

@@ -99,6 +99,10 @@ def test_an_encoding_is_recognised(encoding):
     [
         ("cp1252", r"C:\Users\José\données.py"),
         ("cp1252", r"C:\Users\Jérôme\größe.py"),
+        ("cp1251", r"C:\Users\Иван\train.py"),
+        ("cp1251", r"C:\Users\Ольга\Рабочий стол\модель.py"),
+        ("shift_jis", r"C:\Users\山田\train.py"),
+        ("shift_jis", r"C:\Users\佐藤\デスクトップ\学習.py"),
         ("gbk", r"C:\Users\王\train.py"),
         ("gbk", r"C:\Users\張偉\訓練.py"),
     ],

@@ -101,17 +101,16 @@ def words(explanation, language="en"):
 
 @dataclass
 class Story:
-    """A cell that fails, the situation that it is in, and how many fixes must come with code.
+    """A cell that fails, the situation that it is in, and what the panel must and must not say.
 
     Under meaningless names it must give the same facts.
-    The comments `# data` and `# model` mark where the data is prepared and where the model has just been built.
     """
 
     source: str
     situation: str
     mentions: list
-    runnable: int = 1
     trace: tuple = ()
+    avoids: tuple = ()
 
     def check(self, cause, folder):
         source, before = textwrap.dedent(self.source), os.getcwd()  # noqa: PTH109
@@ -123,30 +122,11 @@ class Story:
             print(shown, words(explanation, "zh"), sep="\n")
             assert explanation.facts["situation"] == self.situation
             assert [each for each in self.mentions if each not in shown] == []
-            fixes = [fix for fix in explanation.fixes if fix.code]
-            assert len(fixes) >= self.runnable
-            for fix in fixes:
-                Cells(_applied(fix, source, fault))
+            assert [each for each in self.avoids if each in shown] == []
+            assert explanation.fixes and not any(fix.code for fix in explanation.fixes)
             renaming = Renaming(IMPORTS, source)
             renamed = Cells(renaming.cells[0]).fault(renaming.cells[1], self.trace)
             facts = renaming.restore(explained(cause, fault=renamed).facts)
             assert repr(facts) == repr(explanation.facts), (facts, explanation.facts)
         finally:
             os.chdir(before)
-
-
-def _applied(fix, source, fault):
-    """`source`, with the fix's code where its advice says that it goes."""
-    lines, advice = source.splitlines(), fix.advice.en
-    born = fault.nan_origin and fault.nan_origin.scene
-    marker = "# data" if "data is prepared" in advice else "# model" if "the optimizer" in advice else None
-    if marker:
-        at = lines.index(marker)
-    elif born:
-        at = born.location.line - 1
-    else:
-        name = re.match(r"\w+", fix.code)[0]
-        at = next(each for each in reversed(fault.scene.stack) if name in each.source or not each.function).line - 1
-    indent = lines[at][: -len(lines[at].lstrip())]
-    lines[at : at + bool(born or "in place of the line" in advice)] = [textwrap.indent(fix.code, indent)]
-    return "\n".join(lines)

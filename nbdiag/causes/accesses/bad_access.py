@@ -39,6 +39,7 @@ _SANITIZER = AccessReason(
     tr("To see the very access, run the code under `compute-sanitizer` with `PYTORCH_NO_CUDA_MEMORY_CACHING=1`."),
     on=["nvidia"],
 )
+_SANITIZER_IN_KERNEL = tr("`%nbdiag rerun --sanitizer` shows the very access, where `compute-sanitizer` is installed.")
 
 
 def operands(fault: Fault) -> list[Layout]:
@@ -105,11 +106,17 @@ def explained(
     rest = [text for each in reasons[_SHOWN:] for text in (each.sign, each.advice) if text]
     facts = {"reasons": [each.name for each in reasons], "shapes": [list(each.shape) for each in operands(fault)]}
     operation = fault.forward or fault.operation
+    advice = [each.advice for each in reasons[:_SHOWN]]
+    was_sanitized = evidence.rerun_log is not None and evidence.rerun_log.access is not None
+    if evidence.scene and platform.may_be(["nvidia"]):  # In a notebook, one command does what a script needs by hand.
+        advice = [each for each in advice if each is not _SANITIZER.advice]
+        if not was_sanitized and (is_outside_torch or _OWN_KERNEL in reasons[:_SHOWN]):
+            advice.append(_SANITIZER_IN_KERNEL)
     return Explanation(
         title,
         joined(told),
         details=(*details, unknown),
-        fixes=tuple(Fix(each.advice) for each in reasons[:_SHOWN]),
+        fixes=tuple(map(Fix, advice)),
         facts={**facts, "op": operation.name} if operation else facts,
         marks=backward_marks(fault),
         evidence=(*operation_notes(fault.forward), *operation_notes(fault.operation), *rest),

@@ -35,6 +35,7 @@ def conclude(verdict: Verdict, evidence: Evidence) -> Diagnosis:
         stock=evidence.stock,
         environment=describe(evidence.environment) if evidence.environment else (),
         harmless=registry.causes()[verdict.cause].harmless,
+        origin=next((mark.location for mark in marks if mark.is_origin), None),
     )
 
 
@@ -42,6 +43,10 @@ def _places(verdict: Verdict, evidence: Evidence) -> tuple[Location | None, Mark
     """The diagnosis's location, and the marks "Failed here" and "Reported at"."""
     reported = evidence.failure.reported or evidence.log.location
     fault = evidence.fault
+    relay = evidence.scene.location if evidence.scene else None
+    if relay and reported and relay != reported and not verdict.sticky and not (fault and fault.operand):
+        # The line comes from the text of a worker's traceback. A rerun sees only the line that raised it again.
+        return reported, Mark(FAILED_HERE, reported), Mark(REPORTED_AT, relay, tr("which only noticed it"))
     if fault is not None and (true := fault.scene.location):
         return true, Mark(FAILED_HERE, true, _scene_note(fault.scene, fault.rank)), _noticed(true, reported, evidence)
     if reported is None:

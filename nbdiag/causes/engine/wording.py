@@ -15,7 +15,7 @@ from nbdiag.logs.platforms import Platform, platform_of, raising_library
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Explanation, Fix, Verdict
 from nbdiag.model.log import Log, Message
-from nbdiag.model.text import LANGUAGES, Text, code, tr, verbatim
+from nbdiag.model.text import LANGUAGES, Text, code, joined, tr, verbatim
 
 _FACT = re.compile(r"\{([a-z_]+)\}")
 _SAMPLE_CONVERSION = re.compile(r"(\w+) = \1\.")  # as in `x = x.float()`, where `x` stands for any variable
@@ -51,7 +51,16 @@ def word(verdict: Verdict, evidence: Evidence) -> Explanation:
     if verdict.late and evidence.failure.kind == "log" and not any(log.access for log in logs):
         blocking = advice.suited(_BLOCKING, platform.or_usual())
         told = replace(told, fixes=(*blocking, *told.fixes) if is_unsettled else (*told.fixes, *blocking))
+    if evidence.scene and not evidence.context_dead:
+        told = replace(told, fixes=tuple(map(_with_restart, told.fixes)))
     return _with_log(told, logs, evidence)
+
+
+def _with_restart(fix: Fix) -> Fix:
+    """A kernel goes on with the packages that it has imported."""
+    if "pip install" not in fix.code or "%nbdiag restart" in fix.advice.en:
+        return fix
+    return replace(fix, advice=joined([fix.advice, tr("Then run `%nbdiag restart`, which keeps your variables.")]))
 
 
 def _live(cause: Cause, evidence: Evidence, platform: Platform) -> Explanation | None:
@@ -121,7 +130,7 @@ def _as_symptom(
 def _with_log(told: Explanation, logs: list[Log], evidence: Evidence) -> Explanation:
     details, facts = list(told.details), dict(told.facts)
     if access := next((log.access for log in logs if log.access), None):
-        details.append(describe_access(access))
+        details.append(describe_access(access, evidence.fault.kernel_line if evidence.fault else None))
         facts["access"] = asdict(access)
     if frame := next((log.native_frame for log in logs if log.native_frame), None):
         function, binary = code(frame.function[:120]), code(frame.binary.replace("\\", "/").rpartition("/")[2])

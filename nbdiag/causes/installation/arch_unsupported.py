@@ -44,7 +44,7 @@ def explain(evidence: Evidence) -> Explanation | None:
         ),
         fixes=(
             Advice(
-                tr("Build that package again for this card, then restart the kernel."),
+                tr("Build that package again for this card, then restart the kernel with `%nbdiag restart`."),
                 f'TORCH_CUDA_ARCH_LIST="{capability}" pip install --force-reinstall --no-deps '
                 "--no-cache-dir --no-build-isolation PACKAGE",
                 on=["nvidia", "torch"],

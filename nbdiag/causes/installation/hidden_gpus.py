@@ -85,7 +85,7 @@ def obstacles(environment: Environment) -> Iterator[Defect]:
                 version=build.version,
                 replaced_by=build.replaced_by,
             ),
-            Fix(tr("Restart the kernel.")),
+            Fix(tr("Restart the kernel. This command keeps your variables."), "%nbdiag restart"),
         )
     if build and (build.rocm or build.started):
         return
@@ -130,7 +130,7 @@ def _hidden(environment: Environment) -> Defect | None:
         tr("`CUDA_VISIBLE_DEVICES` hides every GPU"),
         problem,
         Fix(
-            tr("Restart the kernel, and set it to a GPU that exists before torch is imported."),
+            tr("Set it to a GPU that exists, then restart the kernel with `%nbdiag restart`."),
             'import os; os.environ["CUDA_VISIBLE_DEVICES"] = "0"',
         ),
     )

@@ -38,14 +38,15 @@ def broken(library: LibraryFile) -> Defect:
     path, kind = shlex.quote(library.path), family(library)
     if library.mend:
         fix = Advice(
-            tr("Point the link at the real library, then restart the kernel."),
+            tr("Point the link at the real library, then restart the kernel with `%nbdiag restart`."),
             f"ln -sfn {shlex.quote(library.mend)} {path}",
             on=["linux"],
         )
     else:
         fix = Advice(
             tr(
-                "Move it aside, install the {kind} version that your framework was built for, and restart the kernel.",
+                "Move it aside, install the {kind} version that your framework was built for, and restart the kernel "
+                "with `%nbdiag restart`.",
                 kind=kind,
             ),
             f"mv {path} {shlex.quote(library.path + '.broken')}",

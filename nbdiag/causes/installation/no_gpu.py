@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import Advice, Cause, Remedy, Sign
 from nbdiag.causes.engine.matching import matches
 from nbdiag.causes.error_codes import cuda
@@ -37,8 +36,7 @@ def explain(evidence: Evidence) -> Explanation | None:
     told = defects[0].as_explanation(*defects[1:2])
     if "deserialize object on" in evidence.failure.text:
         advice = tr("The checkpoint was saved from a GPU. To load it without one, say so.")
-        mended = fix_code.with_map_location(evidence.failure, "cpu")
-        return dataclasses.replace(told, fixes=(Fix(advice, mended), *told.fixes))
+        return dataclasses.replace(told, fixes=(Fix(advice, 'map_location="cpu"'), *told.fixes))
     return told if environment.driver.cards else dataclasses.replace(told, fixes=(*told.fixes, _ON_THE_CPU))
 
 

@@ -47,7 +47,9 @@ def reinstall(environment: Environment) -> Advice:
     cards = [card.capability for card in environment.visible_cards if card.capability]
     for cuda, oldest, newest in _INDEXES:
         if (not driver.cuda or cuda[0] <= driver.cuda[0]) and all(oldest <= each < (newest + 1, 0) for each in cards):
-            advice = tr("Install torch's CUDA {cuda} build, then restart the kernel.", cuda=dotted(cuda))
+            advice = tr(
+                "Install torch's CUDA {cuda} build, then restart the kernel with `%nbdiag restart`.", cuda=dotted(cuda)
+            )
             if (last := _LAST_TORCH.get(cuda)) and _release(environment) > last:
                 advice = joined([advice, tr("That is a step back to torch {last}.", last=dotted(last))])
             return Advice(advice, pip_command(f"cu{cuda[0]}{cuda[1]}"), on=["nvidia", "torch"])

@@ -6,6 +6,8 @@ from nbdiag.model.explanation import Fix, Mark
 from nbdiag.model.memory import Holder
 from nbdiag.model.text import Text
 
+FREE = "%nbdiag free"
+
 
 @dataclass(frozen=True)
 class Culprit:

@@ -29,9 +29,13 @@ def to_load(memory: Memory, held: list[Holder]) -> Culprit:
     needed = sum(holder.size for holder in memory.holders if not holder.idle and holder not in bars)
     room = (memory.allowed or memory.total) - memory.overhead - memory.elsewhere - needed
     if work.full_precision and work.model_size / 2 < 0.9 * room:
-        fixes.insert(0, Fix(tr("For inference, halve it by converting it before it is moved."), f"{variable}.half()"))
+        fixes.insert(0, Fix(tr("For inference, halve it by calling `.half()` on it before it is moved.")))
     elif not work.model_size:
-        fixes.insert(0, Fix(tr("With `from_pretrained`, load it in half precision."), "torch_dtype=torch.float16"))
+        advice = tr(
+            "With `from_pretrained`, load it in half precision. In diffusers, and before transformers 4.56, the "
+            "argument is `torch_dtype`."
+        )
+        fixes.insert(0, Fix(advice, "dtype=torch.float16"))
     title = tr("The model does not fit on the GPU")
     return Culprit("model-too-large", work.model_size, title, summary, tuple(fixes), bars)
 

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from nbdiag.causes.engine.cause import ANYWHERE, Advice
 from nbdiag.causes.memory import accumulators
-from nbdiag.causes.memory.culprit import Culprit
+from nbdiag.causes.memory.culprit import FREE, Culprit
 from nbdiag.formatting import listed, size
 from nbdiag.model.explanation import Fix
 from nbdiag.model.memory import Holder, Memory
 from nbdiag.model.text import code, joined, tr
-
-FREE = "%nbdiag free"
 
 
 def find(memory: Memory) -> list[Culprit]:
@@ -33,7 +31,7 @@ def _of_variables(memory: Memory) -> Iterator[Culprit]:
     others: list[Holder] = []
     for holder in memory.holders:
         if holder.accumulator and not (holder.idle and not holder.accumulator.graphs):
-            # An old torch does not show what a graph has saved.
+            # Not every supported torch shows what a graph has saved.
             hidden = memory.unexplained if holder.accumulator.graphs and not holder.graph else 0
             yield accumulators.culprit(holder, holder.accumulator, holder.size + hidden)
         elif holder.models > 1 and holder.kind == "variable" and not holder.idle:
@@ -66,8 +64,7 @@ def _many_models(holder: Holder) -> Culprit:
 
 def _release(holders: list[Holder]) -> Fix:
     if any(each.kind == "local" for each in holders):
-        advice = tr("Let go of it just before the line that failed.")
-        return Fix(advice, " = ".join([*_names(holders), "None"]))
+        return Fix(tr("Let go of {names} just before the line that failed.", names=listed(_names(holders))))
     advice = tr("If you no longer need it, delete everything that refers to it, then run the cell again.")
     if holders[0].orphaned and not holders[0].idle:
         advice = tr(
@@ -138,11 +135,15 @@ def _other_processes(memory: Memory) -> Culprit:
         if largest.size and len(memory.processes) > 1:
             figures["amount"] = size(largest.size)
         summary = tr("Another process (pid {pid}, {command}) holds {amount} of this GPU's {total}.", **figures)
-        if largest.relation == "kernel":
+        advice = tr("If it is yours and its work is saved, end it. Otherwise wait, or choose another GPU.")
+        if largest.notebook:
+            figures["notebook"] = code(largest.notebook)
+            summary = tr("The kernel of {notebook} (pid {pid}) holds {amount} of this GPU's {total}.", **figures)
+            advice = tr("If its work is saved, shut down the kernel of {notebook}.", **figures)
+        elif largest.relation == "kernel":
             summary = tr("Another notebook's kernel (pid {pid}) holds {amount} of this GPU's {total}.", **figures)
         elif largest.relation == "child":
             summary = joined([summary, tr("It was started from this notebook.")])
-        advice = tr("If it is yours and its work is saved, end it. Otherwise wait, or choose another GPU.")
         fix = Advice(advice, f"!kill {largest.pid}", on=ANYWHERE, code_on=["linux", "macos"])
     title = tr("Another process holds the GPU's memory")
     return Culprit("other-process", memory.elsewhere, title, summary, (fix,), ("elsewhere",))
@@ -154,7 +155,7 @@ def _other_framework(memory: Memory) -> Culprit | None:
     names, amount = listed(memory.frameworks), size(memory.overhead)
     settings = {"tensorflow": ("TF_FORCE_GPU_ALLOW_GROWTH", "true"), "jax": ("XLA_PYTHON_CLIENT_PREALLOCATE", "false")}
     lines = [f"%env {settings[each][0]}={settings[each][1]}" for each in memory.frameworks if each in settings]
-    advice = tr("Restart the kernel, and keep it from taking the whole GPU before you import it.")
+    advice = tr("Keep it from taking the whole GPU: set this, then run `%nbdiag restart`, which keeps your variables.")
     return Culprit(
         "other-framework",
         memory.overhead,

@@ -25,7 +25,7 @@ def explain(evidence: Evidence) -> Explanation | None:
 def _gaps(memory: Memory, requested: int) -> Culprit:
     cache, asked = size(memory.cache), size(requested)
     growing = Advice(
-        tr("Restart the kernel, and let torch's blocks grow and shrink by setting this before the GPU is first used."),
+        tr("Let torch's blocks grow and shrink: set this, then run `%nbdiag restart`, which keeps your variables."),
         "%env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
         on=["linux", "torch"],
     )

@@ -3,13 +3,12 @@
 from nbdiag.causes.engine.cause import Advice, Cause, Sign
 from nbdiag.causes.error_codes import ASSERTS, EARLIER_FAULTS, cuda
 from nbdiag.causes.memory import chart, leaks, remedies, too_large
-from nbdiag.causes.memory.culprit import Culprit
-from nbdiag.causes.memory.leaks import FREE
+from nbdiag.causes.memory.culprit import FREE, Culprit
 from nbdiag.formatting import listed, size
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Confidence, Explanation, Fix
 from nbdiag.model.memory import Memory
-from nbdiag.model.text import joined, tr
+from nbdiag.model.text import Text, joined, tr
 from nbdiag.probes.live_failure import LiveFailure
 from nbdiag.probes.memory.allocator_figures import FIGURES, idle_share
 
@@ -25,6 +24,7 @@ _WORKSPACE = tr(
 
 
 _STEP_TOO_LARGE = ("batch-too-large", "no-grad-missing", "training-state")
+_NOT_THE_NOTEBOOKS = ("held-by-ipython", "other-process", "other-framework")
 
 
 def support(evidence: Evidence) -> Confidence | None:
@@ -64,9 +64,11 @@ def explain(evidence: Evidence) -> Explanation | None:
         return explanation(memory, demand, largest)
     if len(freeable) > 1:
         return explanation(memory, largest, freeable[1])
+    if largest.marks or largest.reason in _NOT_THE_NOTEBOOKS:  # Less work would only hide these.
+        return explanation(memory, largest)
     # Where the work itself is large too, freeing the rest may not be enough.
     is_large = demand.reason in _STEP_TOO_LARGE and 5 * (demand.size + (memory.requested or 0)) > memory.total
-    return explanation(memory, largest, demand if is_large and not largest.marks else None, describe_second=False)
+    return explanation(memory, largest, demand if is_large else None, describe_second=False)
 
 
 def _makes_room(memory: Memory, freed: int) -> bool:
@@ -78,27 +80,8 @@ def explanation(
 ) -> Explanation:
     """`first` gives the title. `second` adds one fix, and its summary if it is to be described."""
     details = [too_large.request(memory), *([second.summary] if second and describe_second else [])]
-    fixes = [*first.fixes[: 1 if second else 2], *(second.fixes[:1] if second else ())]
-    if 10 * memory.held_by_ipython > memory.total and not any(FREE in each.code for each in fixes):
-        details.append(
-            tr(
-                "IPython still holds {held} for this traceback and its history: run `%nbdiag free` before you try "
-                "again.",
-                held=size(memory.held_by_ipython),
-            )
-        )
-    if (
-        5 * memory.released > memory.total
-        and first.reason != "results-gathered"
-        and _makes_room(memory, memory.released)
-    ):
-        details.append(
-            tr(
-                "{released} has been freed since: this line's temporaries, or what the previous error's traceback "
-                "held. After an error or an interrupt, first try `%nbdiag free` and the same cell again.",
-                released=size(memory.released),
-            )
-        )
+    fixes = [*first.fixes[: 1 if second and not first.marks else 2], *(second.fixes[:1] if second else ())]
+    summary = joined([first.summary, *_room_for_the_next_try(memory, any(FREE in fix.code for fix in fixes))])
     if sum(each.size for each in memory.holders) + memory.unexplained > memory.total:
         details.append(remedies.SPILLED)
     account = chart.account(memory)
@@ -112,10 +95,36 @@ def explanation(
         "requested_bytes": memory.requested,
         "free_bytes": memory.free,
         "total_bytes": memory.total,
+        "released_bytes": memory.regained,
         "holders": [{"name": each.name, "kind": each.kind, "bytes": each.size} for each in memory.holders[:8]],
     }
     bars = chart.bars(memory, first.bars)
-    return Explanation(first.title, first.summary, tuple(details), tuple(fixes), facts, first.marks, bars, account)
+    return Explanation(first.title, summary, tuple(details), tuple(fixes), facts, first.marks, bars, account)
+
+
+def _room_for_the_next_try(memory: Memory, advises_free: bool) -> list[Text]:
+    """What the failed call held, and still holds. It stands in the summary, which no tried fix folds away."""
+    sentences = []
+    if 100 * memory.regained > memory.total:
+        sentences.append(
+            tr(
+                "nbdiag has released {amount} that only the failed call held, so your next try has that room.",
+                amount=size(memory.regained),
+            )
+        )
+    if 10 * memory.held_by_ipython > memory.total and not advises_free:
+        sentences.append(
+            tr(
+                "IPython still holds {held} for this traceback and its history: run `%nbdiag free` before you try "
+                "again.",
+                held=size(memory.held_by_ipython),
+            )
+        )
+    graphs = [each for each in memory.holders if each.kind == "variable" and each.is_activations]
+    if 10 * (held := sum(each.graph for each in graphs)) > memory.total:
+        names = listed([name for each in graphs for name in (each.name, *each.also)])
+        sentences.append(tr("A graph of {held} stays until you delete {names}.", held=size(held), names=names))
+    return sentences
 
 
 def _of_program(memory: Memory) -> Explanation | None:
@@ -139,8 +148,8 @@ def _kernel(memory: Memory, held: int) -> Culprit:
     if named:
         summary = joined([summary, tr("Most of it is in {names}.", names=listed([holder.name for holder in named]))])
     advice = tr(
-        "Free what the kernel no longer needs, or restart it, before you run the program; `del` alone leaves it in "
-        "torch's cache."
+        "Free what the kernel no longer needs before you run the program; `del` alone leaves it in torch's cache. "
+        "`%nbdiag restart` does not free what variables hold."
     )
     return Culprit(
         "held-by-kernel",

@@ -124,8 +124,9 @@ REMEDIES = (
         ),
         Advice(
             tr(
-                "`from_pretrained` takes `torch_dtype=torch.float16`, a `quantization_config` for 4-bit or 8-bit "
-                'weights, and `device_map="auto"`, which offloads the rest to RAM.'
+                "`from_pretrained` takes `dtype=torch.float16` (`torch_dtype` in diffusers, and before transformers "
+                '4.56), a `quantization_config` for 4-bit or 8-bit weights, and `device_map="auto"`, which offloads '
+                "the rest to RAM."
             ),
             on=["torch"],
         ),

@@ -1,16 +1,11 @@
 """Memory that the failed code did need: which part of the work was too large, and how to make it smaller."""
 
-import ast
-
-from nbdiag.causes.line_edit import edited, is_spelt
 from nbdiag.causes.memory import large_model
 from nbdiag.causes.memory.culprit import Culprit
 from nbdiag.formatting import size
 from nbdiag.model.explanation import Fix
 from nbdiag.model.memory import Holder, Memory
 from nbdiag.model.text import Text, code, tr
-from nbdiag.usercode.document import Document
-from nbdiag.usercode.edits import Replacement, replace, rewritten, wrap
 
 
 def judge(memory: Memory) -> Culprit:
@@ -21,6 +16,8 @@ def judge(memory: Memory) -> Culprit:
         return large_model.to_load(memory, held)
     if work.phase == "optimizer" or (work.purpose == "training" and 10 * fixed > 7 * memory.total):
         return large_model.to_train(memory, fixed)
+    if 10 * work.predictions > memory.total:
+        return _predictions(memory, held)
     if work.gathering and 3 * memory.released > memory.total:
         return _comprehension(memory)
     is_recording = work.recording or any(each.graph for each in held)
@@ -48,18 +45,11 @@ def request(memory: Memory) -> Text:
     return tr("The failed line asked for {asked} when {free} of {total} was free.", asked=asked, free=free, total=total)
 
 
-def _without_grad(memory: Memory, advice: Text) -> Fix:
-    header = f"with {memory.work.torch}.no_grad():"
-    document = Document(memory.work.call.source.strip() if memory.work.call else "")
-    # A line that ends in a comma parses as a tuple, but is one line of a longer statement.
-    if not (body := document.tree.body) or document.text.endswith(","):
-        return Fix(advice, f"{header}\n    ...")
-    return Fix(advice, rewritten(*wrap(document, body[0], body[-1], header)))
-
-
 def _no_grad(memory: Memory, held: list[Holder]) -> Culprit:
     amount = sum(each.size for each in held)
-    advice = tr("Turn autograd off for it; `model.eval()` alone does not.")
+    advice = tr(
+        "If no `backward()` follows, run the evaluation under `torch.no_grad()`; `model.eval()` does not do that."
+    )
     return Culprit(
         "no-grad-missing",
         amount,
@@ -68,24 +58,37 @@ def _no_grad(memory: Memory, held: list[Holder]) -> Culprit:
             "This looks like evaluation, yet autograd is on and has kept {amount} of activations for a backward pass.",
             amount=size(amount),
         ),
-        (_without_grad(memory, advice),),
+        (Fix(advice), Fix(tr("If it still does not fit, pass fewer samples at a time, in smaller batches."))),
         tuple(held),
     )
 
 
 def _comprehension(memory: Memory) -> Culprit:
     amount = size(memory.released)
-    fixes = [Fix(tr("Move each result off the GPU as it is made."), ".detach().cpu()")]
-    if memory.work.recording:
-        advice = tr("Each result also keeps its graph, so turn autograd off.")
-        fixes.insert(0, _without_grad(memory, advice))
+    advice = tr("If no `backward()` needs the results, move each off the GPU as it is made, with `.detach().cpu()`.")
     return Culprit(
         "results-gathered",
         memory.released,
         tr("A comprehension gathers its results on the GPU"),
         tr("This comprehension keeps every result until it ends, and had gathered about {amount}.", amount=amount),
-        tuple(fixes),
+        (Fix(advice),),
         ("released",),
+    )
+
+
+def _predictions(memory: Memory, held: list[Holder]) -> Culprit:
+    amount = memory.work.predictions
+    advice = tr(
+        "Set `eval_accumulation_steps`, which moves them to RAM, or shrink the logits in "
+        "`preprocess_logits_for_metrics`. A smaller batch does not help."
+    )
+    return Culprit(
+        "results-gathered",
+        amount,
+        tr("`Trainer` gathers its predictions on the GPU"),
+        tr("It keeps every prediction until the evaluation ends, and had gathered {amount}.", amount=size(amount)),
+        (Fix(advice),),
+        tuple(held),
     )
 
 
@@ -98,26 +101,6 @@ def _one_tensor(memory: Memory, held: list[Holder]) -> Culprit:
         )
     fix = Fix(tr("Keep the whole on the CPU, and move and compute one batch of it at a time."))
     return Culprit("tensor-too-large", sum(holder.size for holder in held), title, summary, (fix,), ("requested",))
-
-
-def _smaller_batch(memory: Memory, used: int) -> int:
-    """What later layers need was never seen, so this aims at a quarter of the room."""
-    room = memory.free + memory.cache + used
-    fitting = memory.work.batch[0] * min(0.5, room / (used + (memory.requested or 1)) / 4)
-    return 1 << max(0, int(fitting).bit_length() - 1)
-
-
-def _in_pieces(memory: Memory, rows: int) -> Fix:
-    """Dimension 0 may be a sequence's or a graph's, so code is given only for a model that treats each row alone."""
-    work = memory.work
-
-    def split(document: Document, node: ast.expr) -> Replacement | None:
-        parts = f"{work.torch}.cat([{work.model}(part) for part in {work.batch_name}.split({rows})])"
-        return replace(document, node, parts) if is_spelt(document, node, f"{work.model}({work.batch_name})") else None
-
-    if work.rowwise and work.purpose != "training" and not work.recording and (line := edited(work.call, split)):
-        return Fix(tr("Pass it in batches of {rows:,}.", rows=rows), line)
-    return Fix(tr("Pass fewer samples at a time: split the input along its batch dimension."))
 
 
 def _batch(memory: Memory, held: list[Holder]) -> Culprit:
@@ -136,10 +119,10 @@ def _batch(memory: Memory, held: list[Holder]) -> Culprit:
                 name=code(work.batch_name),
                 shape=shape,
             )
-        fixes = [_in_pieces(memory, _smaller_batch(memory, used))]
+        fixes = [Fix(tr("Pass fewer samples at a time: split the input along its batch dimension."))]
     if work.loader:
         advice = tr("Lower the batch size of {loader}, and halve it again if needed.", loader=code(work.loader))
-        fixes = [Fix(advice, f"batch_size={_smaller_batch(memory, used)}" if work.batch else "")]
+        fixes = [Fix(advice)]
     if work.batch[:1] == (1,):
         title = tr("One sample is too large for this GPU")
         fixes = [Fix(tr("The batch cannot shrink: use shorter sequences or smaller images."))]
@@ -148,5 +131,5 @@ def _batch(memory: Memory, held: list[Holder]) -> Culprit:
             Fix(tr("Gradient accumulation keeps the effective batch size; `torch.autocast` also saves memory."))
         )
     elif work.recording:
-        fixes.append(_without_grad(memory, tr("If no backward pass follows, turn autograd off.")))
+        fixes.append(Fix(tr("If no `backward()` follows, call the model under `torch.no_grad()`.")))
     return Culprit("batch-too-large", used, title, summary, tuple(fixes), (*held, "requested", "released"))

@@ -15,11 +15,11 @@ from nbdiag.model.text import Text, code, joined, tr, tr_plural
 
 @dataclass(frozen=True)
 class Situation:
-    """Why the value is there, and what to do about it. `name` stands for it in the facts."""
+    """What else was seen of the value, and the user's choices, likeliest first. `name` stands for it in the facts."""
 
     name: str
     why: Text | None
-    fixes: tuple[Fix, ...]
+    choices: tuple[Text, ...]
     marks: tuple[Mark, ...] = ()
 
 
@@ -28,10 +28,6 @@ class Observed:
     fault: Fault
     bad: BadOperand
     around: Surroundings
-
-    @property
-    def line(self) -> str:
-        return location.source.strip() if (location := self.fault.scene.location) else ""
 
     @property
     def value(self) -> str:
@@ -59,15 +55,26 @@ class Observed:
         return bool(self.source and not self.source.partial)
 
     @property
-    def span(self) -> Text:
-        """How far the values range."""
+    def span(self) -> Text | None:
+        """How far the values range, and in what. It is the one place where a range is stated."""
+        bad, source = self.bad, self.source
         low, high = numeral(self.spread.lowest), numeral(self.spread.highest)
-        if low == high:
-            return tr("The only value here is {low}.", low=low)
-        if self.source:
-            name = code(self.source.target or self.source.name)
-            return tr("The values in {name} run from {low} to {high}.", name=name, low=low, high=high)
-        return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
+        if low == high or bad.kind == "size" or bad.problem in ("nan", "infinite", "zero-sum"):
+            return None
+        if source is None:
+            return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
+        name: Text | str = code(source.title or source.name)
+        if not source.title:
+            name = tr("{column} of {name}", column=code(source.column), name=name)
+        if source.partial:
+            return tr(
+                "The values in the first {rows:,} rows of {name} run from {low} to {high}.",
+                rows=source.rows,
+                name=name,
+                low=low,
+                high=high,
+            )
+        return tr("The values in {name} run from {low} to {high}.", name=name, low=low, high=high)
 
     @property
     def element(self) -> str:
@@ -76,14 +83,14 @@ class Observed:
         return name and code(name + _brackets(self.around.operand_position))
 
     def with_breach(self, rule: Text) -> Text:
-        """A rule, and then the element that breaks it."""
+        """A rule, the element that breaks it, and the range of the values."""
         if self.element:
             breach = tr("But {element} is {value}.", element=self.element, value=self.value)
         elif math.prod(self.bad.shape) > 1 and (place := _brackets(self.bad.position)):
             breach = tr("But the value at {place} is {value}.", place=place, value=self.value)
         else:
             breach = tr("But the value is {value}.", value=self.value)
-        return joined([rule, breach])
+        return joined(filter(None, [rule, breach, self.span]))
 
     def explained(self, title: Text, summary: Text, situation: Situation, **facts: int) -> Explanation:
         source = self.around.source
@@ -92,12 +99,22 @@ class Observed:
         return Explanation(
             title,
             summary,
-            details=tuple(each for each in (situation.why, source and where_in_data(source)) if each),
-            fixes=situation.fixes,
+            details=tuple(filter(None, (situation.why, where_in_data(source) if source else None, self._other_name()))),
+            fixes=tuple(map(Fix, situation.choices)),
             facts={**self._facts(), **facts, "situation": situation.name},
             marks=(*situation.marks, *backward_marks(self.fault)),
             evidence=(*self._notes(), *operation_notes(self.fault.forward)),
         )
+
+    def _other_name(self) -> Text | None:
+        """What a library calls the operand, where that says more than the user's own name for it."""
+        around = self.around
+        if around.passed_as is None or around.kept or self.bad.kind != "index":
+            return None
+        function, parameter = around.passed_as
+        if parameter in around.operand_name or parameter in ("input", "input_ids", "x", "index"):
+            return None
+        return tr("{function} has these values as {parameter}.", function=code(function), parameter=code(parameter))
 
     def _facts(self) -> dict[str, Any]:
         bad, around = self.bad, self.around
@@ -125,9 +142,6 @@ class Observed:
             bad=bad.bad,
             total=total,
         )
-        if bad.lowest is not None and bad.highest is not None:
-            low, high = numeral(bad.lowest), numeral(bad.highest)
-            yield tr("Its smallest value is {low} and its largest {high}.", low=low, high=high)
 
 
 def observed(evidence: Evidence, *kinds: str) -> Observed | None:
@@ -146,8 +160,14 @@ def numeral(value: float) -> str:
     return f"{value:.8g}" if float(f"{value:.4g}") == 1 else f"{value:.4g}"
 
 
+def is_wholly_bad(source: Source) -> bool:
+    return source.others + 1 == source.rows > 1 and not (source.partial or source.guessed)
+
+
 def where_in_data(source: Source) -> Text:
     name, column = code(source.name), code(source.column)
+    if is_wholly_bad(source):
+        return tr("Every one of the {rows:,} rows of {name} is bad.", rows=source.rows, name=name)
     row = source.row if isinstance(source.row, int) else code(source.row)
     if source.column is None:
         place = tr("row {row} of {name}", row=row, name=name)

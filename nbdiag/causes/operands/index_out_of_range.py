@@ -1,15 +1,14 @@
 """An index or token id outside its table. Also the errors that most often hide one."""
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.error_codes import ASSERTS, BAD_ACCESSES, cuda
 from nbdiag.causes.error_prefixes import OTHERS, complaints
 from nbdiag.causes.operands import guesses, numbering, tokens
 from nbdiag.causes.operands.bad_operand import Observed, Situation, observed
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Confidence, Explanation, Fix
+from nbdiag.model.explanation import Confidence, Explanation
 from nbdiag.model.scene import FROM_THE_END
-from nbdiag.model.text import Text, code, joined, tr
+from nbdiag.model.text import Text, code, tr
 
 _LOOKUP = tr(
     "An index into an embedding table, or into `index_select` or `gather`, is negative or not below the table's size."
@@ -42,18 +41,17 @@ _EDGES = Advice(
     "data.validate()",
     on=["torch"],
 )
-_SUSPECTS = ("index", "length", "vocabulary")
 _LOSS_MARKER = -100
 
 
 def support(evidence: Evidence) -> Confidence | None:
-    return guesses.support(evidence, *_SUSPECTS)
+    return guesses.support(evidence, "index")
 
 
 def explain(evidence: Evidence) -> Explanation | None:
     seen = observed(evidence, "index")
     if seen is None:
-        return guesses.explain(evidence, *_SUSPECTS)
+        return guesses.explain(evidence, "index")
     table = seen.around.table
     if table and table.holds == "positions" and seen.bad.problem == "too-large":
         return tokens.too_long(seen)
@@ -105,82 +103,76 @@ def _rule(seen: Observed) -> Text:
 
 
 def _too_large(seen: Observed) -> Situation:
-    table, highest = seen.around.table, int(seen.spread.highest)
+    around, size = seen.around, int(seen.spread.highest) + 1
     if not seen.limit:
-        advice = tr("Find out why it is empty, or skip this step when it is.")
-        return Situation("empty", None, (Fix(advice),))
-    if table and table.holds == "token-types":
+        return Situation("empty", None, (tr("Find out why it is empty, or skip this step when it is."),))
+    if around.kept and around.kept.is_cache:
+        why = tr("These indices are kept in {name}, and the layer has `cached=True`.", name=code(around.kept.name))
+        advice = tr("If the graph differs from call to call, build every such layer without `cached=True`.")
+        return Situation("cached", why, (advice,))
+    if around.table and around.table.holds == "token-types":
         return tokens.unknown_type(seen)
-    enlarge = _enlarging(seen, highest + 1)
-    if situation := tokens.larger_vocabulary(seen) or _misnumbered(seen, enlarge):
+    if around.vocabulary:
+        return tokens.larger_vocabulary(seen, around.vocabulary)
+    if around.passed_as and around.passed_as[1] == "edge_index":
+        return Situation("edges", None, (_EDGES.advice,))
+    enlarge = tokens.resizing(seen, size)
+    if situation := _misnumbered(seen, enlarge):
         return situation
-    if seen.saw_all_data and highest == seen.limit:
-        why = joined([seen.span, tr("That takes a size of {size}: the largest value plus one.", size=highest + 1)])
+    if seen.saw_all_data and size == seen.limit + 1:
+        why = tr("That takes a size of {size}: the largest value plus one.", size=size)
         return Situation("one-short", why, (enlarge,))
-    check = tr("If these are raw ids, or meant for another table, map them to row numbers first.")
-    fixes = (enlarge, Fix(check))
-    ranged = seen.span if seen.source else None
-    return Situation("too-large", ranged, fixes if enlarge.code else fixes[::-1])
+    kept = tr("These indices are kept in {name}.", name=code(around.kept.name)) if around.kept else None
+    mapping = tr("If these are raw ids, or meant for another table, map them to row numbers first.")
+    if _is_lookup(seen) or seen.bad.op == "one_hot":
+        return Situation("too-large", kept, (enlarge, mapping))
+    computed = tr("If the indices are computed, check the values that they are computed from, above all at the edges.")
+    return Situation("too-large", kept, (mapping, enlarge) if seen.source else (computed, mapping, enlarge))
 
 
-def _misnumbered(seen: Observed, enlarge: Fix) -> Situation | None:
-    """Renumbering is safe only where no row of the table has a meaning yet."""
+def _misnumbered(seen: Observed, enlarge: Text) -> Situation | None:
+    """Renumbering suits only ids whose rows have no meaning yet. A computed index has no numbering at all."""
+    table = seen.around.table
     is_text = _is_lookup(seen) and len(seen.bad.shape) > 1 and seen.bad.shape[-1] > 1  # or some other sequence
-    if seen.around.network or is_text:
+    are_ids = _is_lookup(seen) or seen.bad.op in ("one_hot", "gather") or seen.source
+    if seen.around.network or is_text or not are_ids:
         return None
-    shifted = None if _padding(seen) == 0 else numbering.shifted(seen, enlarge)
-    return shifted or (numbering.raw_codes(seen) if _is_lookup(seen) or seen.spread.distinct == seen.limit else None)
-
-
-def _padding(seen: Observed) -> int | None:
-    options = seen.around.table.options if seen.around.table else ()
-    return next((int(each.partition("=")[2]) for each in options if each.startswith("padding_idx")), None)
-
-
-def _enlarging(seen: Observed, size: int) -> Fix:
-    if seen.bad.op == "one_hot":
-        advice = tr("Ask for at least {size} classes.", size=size)
-        line = fix_code.with_keyword(seen.line, ("one_hot",), "num_classes", size)
-        return fix_code.in_the_line(advice, line if "num_classes=" in seen.line else "")
-    return tokens.resizing(seen, size)
+    if not (table and table.padding == 0) and (shifted := numbering.shifted(seen, enlarge)):
+        return shifted
+    return numbering.raw_codes(seen) if _is_lookup(seen) or seen.spread.distinct == seen.limit else None
 
 
 def _negative(seen: Observed) -> Situation:
     if situation := numbering.cast_nan(seen):
         return situation
-    value, op, source = seen.value, code(seen.bad.op), seen.source
+    value, op = seen.value, code(seen.bad.op)
     if seen.bad.op in FROM_THE_END:
-        check = tr("Check the arithmetic that makes these indices.")
-        return Situation("negative", None, (Fix(check),))
+        return Situation("negative", None, (tr("Check the arithmetic that makes these indices."),))
     if seen.bad.value == _LOSS_MARKER:
         why = tr(
             "{value} marks positions that the loss should skip. Only the loss knows that, and {op} does not.",
             value=value,
             op=op,
         )
-        return Situation("loss-marker", why, _replacement_ids(seen))
-    why = tr(
-        "{op} does not count from the end. A negative id often stands for padding or for an unknown category.", op=op
+        return Situation("loss-marker", why, (_padding(seen),))
+    why = tr("{op} does not count from the end.", op=op)
+    unknown = tr(
+        "If {value} stands for a missing or unknown category, as pandas codes one, give it a number of its own or drop "
+        "those rows.",
+        value=value,
     )
-    dropping = (numbering.dropping(seen, "{} >= 0"),) if source and source.kind == "frame" else ()
-    return Situation("negative", why, (*dropping, *_replacement_ids(seen))[:2])
+    is_sequence = len(seen.bad.shape) > 1 or not _is_lookup(seen)
+    return Situation("negative", why, (_padding(seen), unknown) if is_sequence else (unknown,))
 
 
-def _replacement_ids(seen: Observed) -> tuple[Fix, ...]:
-    """The mask is usually made from the same tensor, so where it can be, the change is kept to the one call."""
+def _padding(seen: Observed) -> Text:
     if not _is_lookup(seen):
-        advice = tr("Look up 0 at those positions and mask the result there.")
-        is_call = seen.bad.op in ("one_hot", "gather", "index_select")
-        line = fix_code.with_argument(seen.line, seen.bad.op, "clamp(min=0)") if is_call else ""
-        return (fix_code.in_the_line(advice, line) if line else fix_code.replacing(seen, advice, 0),)
-    network = seen.around.network
-    padding = _padding(seen) or max(0, network.config.get("pad_token_id", 0) if network else 0)
-    advice = tr("Put a padding id such as {padding} there.", padding=padding)
-    fix = fix_code.replacing(seen, advice, padding)
-    if seen.bad.value != _LOSS_MARKER:
-        return (fix,)
-    copy = tr("If the labels are the input ids, `.clone()` them before masking: otherwise both change.")
-    return fix, Fix(copy)
+        return tr("If it marks positions to skip, look up 0 there, and mask the result at those positions.")
+    return tr(
+        "If it marks positions to skip, give this call a copy with the padding id there. Labels and masks that are "
+        "made from the same tensor must keep {value}.",
+        value=seen.value,
+    )
 
 
 CAUSE = Cause(

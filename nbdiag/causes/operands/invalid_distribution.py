@@ -1,12 +1,11 @@
 """Weights that cannot be sampled from."""
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.operands import nan_origin
 from nbdiag.causes.operands.bad_operand import Observed, Situation, observed
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Explanation
-from nbdiag.model.text import code, joined, tr
+from nbdiag.model.text import code, tr
 
 
 def explain(evidence: Evidence) -> Explanation | None:
@@ -29,25 +28,20 @@ def explain(evidence: Evidence) -> Explanation | None:
 
 
 def _zeros(seen: Observed) -> Situation:
-    why = tr("A mask or a filter removed every choice, or this case was never counted.")
-    advice = tr("Handle that case, or let it draw evenly by adding a little to every weight.")
-    return Situation("zero-sum", why, (fix_code.on_input(seen, advice, "float().add(1e-12)"),))
+    advice = tr("Find the mask, filter or count that leaves no choice, and handle that case before sampling.")
+    return Situation("zero-sum", None, (advice,))
 
 
 def _negative(seen: Observed) -> Situation:
-    spread, span = seen.spread, seen.span
+    spread = seen.spread
     if seen.around.made_by in ("LogSoftmax", "Log") or (spread.highest <= 0 and seen.bad.op == "multinomial"):
-        why = tr("No weight is positive: these look like log-probabilities.")
-        return Situation("log-probabilities", why, (fix_code.on_input(seen, tr("Undo the log."), "exp()"),))
+        return Situation("log-probabilities", None, (tr("If these are log-probabilities, undo the log with `exp`."),))
     if seen.bad.op != "multinomial" or spread.lowest > -1e-4 * spread.highest:
-        advice = tr("Raise the negative ones to zero.")
-        return Situation("negative-weights", None, (fix_code.on_input(seen, advice, "clamp(min=0)"),))
-    why = joined([span, tr("That is how raw scores look.")])
-    scores = tr("If they are scores, turn them into probabilities.")
-    counts = tr("If they are weights, raise the negative ones to zero.")
-    return Situation(
-        "scores", why, (fix_code.on_input(seen, scores, "softmax(-1)"), fix_code.on_input(seen, counts, "clamp(min=0)"))
-    )
+        advice = tr("If the negative ones come from rounding, raise them to zero.")
+        return Situation("negative-weights", None, (advice,))
+    scores = tr("If they are scores, turn them into probabilities with `softmax`.")
+    sizes = tr("If they are differences whose size counts, take their absolute values.")
+    return Situation("scores", None, (scores, sizes))
 
 
 CAUSE = Cause(

@@ -1,13 +1,12 @@
 """A class label that the loss has no class for."""
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.operands import guesses, numbering, tokens
-from nbdiag.causes.operands.bad_operand import Observed, Situation, observed
+from nbdiag.causes.operands.bad_operand import Observed, Situation, is_wholly_bad, observed
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Confidence, Explanation, Fix
-from nbdiag.model.scene import HfModel
-from nbdiag.model.text import Text, code, joined, tr, tr_plural
+from nbdiag.model.explanation import Confidence, Explanation
+from nbdiag.model.scene import HfModel, Vocabulary
+from nbdiag.model.text import Text, code, tr, tr_plural
 
 _VOID = 255
 _NUMBER_FROM_0 = Advice(
@@ -46,6 +45,13 @@ def _rule(seen: Observed) -> Text:
     head, last = seen.around.head, seen.limit - 1
     if network := _classifier(seen):
         name, setting = code(network.name), code(f"num_labels={seen.limit}")
+        if network.names_labels:
+            return tr(
+                "The `id2label` of {name} names {count} labels, so labels must be 0 to {last}.",
+                name=name,
+                count=seen.limit,
+                last=last,
+            )
         return tr(
             "{name} was built with {setting}, so labels must be 0 to {last}.", name=name, setting=setting, last=last
         )
@@ -66,118 +72,135 @@ def _rule(seen: Observed) -> Text:
 
 
 def _too_large(seen: Observed) -> Situation:
-    spread = seen.spread
-    enlarge = _enlarging(seen, int(spread.highest) + 1)
-    if spread.offenders == (_VOID,) and seen.limit < _VOID - 1:
-        return _value_255(seen)
+    spread, vocabulary = seen.spread, seen.around.vocabulary
+    needed = int(spread.highest) + 1
+    enlarge = _enlarging(seen, needed)
+    if seen.around.uncalled:
+        layer = code(seen.around.uncalled)
+        why = tr("{layer} would fit on these scores and has enough outputs, but took no part in them.", layer=layer)
+        advice = tr("If {layer} is meant to be the last layer, call it in `forward`.", layer=layer)
+        return Situation("layer-not-called", why, (advice, enlarge))
+    if spread.highest == _VOID and seen.limit < _VOID - 1 and (situation := _from_an_image(seen)):
+        return situation
     if seen.bad.op == "ctc_loss":  # Its labels rightly start at 1, so they must not be shifted down.
         why = tr("CTC keeps one class for the blank, so the model needs one more output than there are symbols.")
         return Situation("too-few-outputs", why, (enlarge,))
-    vocabulary = seen.around.vocabulary
-    if vocabulary and vocabulary.is_tokenizer and (situation := tokens.larger_vocabulary(seen)):
-        return situation
-    if not vocabulary and (situation := numbering.shifted(seen, enlarge) or numbering.raw_codes(seen)):
-        return situation
     if vocabulary:
-        name, word = code(vocabulary.name), code(vocabulary.word or seen.value)
-        why = tr(
-            "{name} needs {size} classes, and {value} is {word}.",
-            name=name,
-            size=vocabulary.size,
-            value=seen.value,
-            word=word,
-        )
-        return Situation("too-few-outputs", why, (_enlarging(seen, vocabulary.size),))
+        return _of_vocabulary(seen, vocabulary)
+    if situation := numbering.shifted(seen, enlarge) or numbering.raw_codes(seen):
+        return situation
     if len(spread.offenders) == 1 and spread.highest > seen.limit:
         return _single_outlier(seen, enlarge)
-    needed = int(spread.highest) + 1
+    if numbering.leaves_most_unused(seen):
+        why = tr(
+            "Only {count} different values occur, so a model with room for the largest would leave most outputs "
+            "unused. These are not class numbers, or the data is damaged.",
+            count=spread.distinct,
+        )
+        advice = tr("Find the line that makes these values, and have it give each class one number from 0.")
+        return Situation("damaged-labels", why, (advice,))
     if seen.saw_all_data:
         why = tr("That takes {needed} classes.", needed=needed)
     else:
         why = tr("That takes at least {needed} classes.", needed=needed)
-    return Situation("too-few-outputs", joined([seen.span, why]), (enlarge,))
+    advice = tr("If there are only {limit} classes, correct the code that makes the labels.", limit=seen.limit)
+    return Situation("too-few-outputs", why, (enlarge, advice))
 
 
-def _single_outlier(seen: Observed, enlarge: Fix) -> Situation:
+def _of_vocabulary(seen: Observed, vocabulary: Vocabulary) -> Situation:
+    if vocabulary.is_tokenizer:
+        return tokens.larger_vocabulary(seen, vocabulary)
+    name, size = code(vocabulary.name), vocabulary.size
+    if vocabulary.hidden:
+        folders = ", ".join(map(code, vocabulary.hidden))
+        why = tr("{name} has {size} classes, among them {folders}.", name=name, size=size, folders=folders)
+        advice = tr("Every folder counts as a class. Remove {folders}, and build the dataset again.", folders=folders)
+        return Situation("hidden-folder", why, (advice,))
+    word = code(vocabulary.word or seen.value)
+    why = tr("{name} needs {size} classes, and {value} is {word}.", name=name, size=size, value=seen.value, word=word)
+    return Situation("too-few-outputs", why, (_enlarging(seen, size),))
+
+
+def _single_outlier(seen: Observed, enlarge: Text) -> Situation:
     if seen.saw_all_data:
         why = tr("No other value in the data is out of range, so {value} may be a slip or a marker.", value=seen.value)
     else:
         why = tr("No other value seen so far is out of range, so {value} may be a slip or a marker.", value=seen.value)
-    dropping = numbering.dropping(seen, f"{{}} < {seen.limit}")
-    correcting = dropping if dropping.code else Fix(tr("Correct that label in the data."))
-    return Situation("stray-label", why, (correcting, _ignoring(seen), enlarge))
+    choices = tr("If it is a slip, correct that label in the data."), _ignoring(seen)
+    return Situation("stray-label", why, choices if numbering.leaves_most_unused(seen) else (*choices, enlarge))
 
 
-def _value_255(seen: Observed) -> Situation:
+def _from_an_image(seen: Observed) -> Situation | None:
+    """Labels that end at 255."""
     spread = seen.spread
-    if seen.limit == 2 and spread.highest_fitting in (0, None):
-        why = tr("Only 0 and 255 occur, as in a black and white mask that was read from an image.")
-        fix = fix_code.on_values(seen, tr("Turn 255 into class 1."), lambda mask: f"{mask} // 255")
-        return Situation("image-mask", why, (fix,))
-    why = tr("Segmentation masks use 255 for pixels to ignore, but the loss has not been told so.")
-    return Situation("ignore-marker", why, (_ignoring(seen),))
+    to_class = tr("If 255 is the foreground, turn it into class 1 where the mask is read.")
+    if spread.offenders == (_VOID,):
+        if seen.limit == 2 and spread.highest_fitting in (0, None):
+            why = tr("No value but 0 and 255 was seen, as in a black and white mask that was read from an image.")
+            return Situation("image-mask", why, (to_class,))
+        why = tr("Segmentation masks use 255 for pixels to ignore, but the loss has not been told so.")
+        return Situation("ignore-marker", why, (_ignoring(seen),))
+    if len(seen.bad.shape) < 3:
+        return None
+    why = tr(
+        "These are grey levels, {count} different ones, and not class numbers. Resizing a mask with interpolation, or "
+        "saving it as a JPEG, makes such values between the true ones.",
+        count=spread.distinct,
+    )
+    advice = tr("Resize masks with nearest-neighbour sampling, and then map each true grey level to its class from 0.")
+    return Situation("damaged-labels", why, (advice,))
 
 
 def _negative(seen: Observed) -> Situation:
     if situation := numbering.cast_nan(seen):
         return situation
     spread, source, value = seen.spread, seen.source, seen.value
+    if source and is_wholly_bad(source) and spread.distinct == 1:
+        why = tr("No label is left to compute a loss from, so skipping {value} would make it NaN.", value=value)
+        advice = tr("If the labels are withheld, as a benchmark's test labels are, use its validation split instead.")
+        return Situation("no-labels", why, (advice,))
     if (spread.lowest, spread.highest, spread.distinct, seen.limit) == (-1, 1, 2, 2):
-        why = tr("The two classes are written as -1 and 1.")
-        advice = tr("Write them as 0 and 1.")
-        return Situation("signed-classes", why, (fix_code.on_values(seen, advice, lambda y: f"({y} + 1) // 2"),))
+        advice = tr("If -1 and 1 are the two classes, write them as 0 and 1.")
+        return Situation("signed-classes", None, (advice, _ignoring(seen)))
+    as_class = tr(
+        "If {value} is a class, number the classes from 0, and give the model an output for each.", value=value
+    )
     if (spread.lowest, spread.highest, spread.distinct) == (-1, seen.limit - 2, seen.limit) and seen.saw_all_data:
-        twice = tr(
-            "These are {limit} classes that start at -1. A cell that subtracts 1 may have run twice.", limit=seen.limit
-        )
-        why = joined([seen.span, twice])
-        return Situation("shifted", why, (fix_code.on_values(seen, tr("Add 1."), lambda y: f"{y} + 1"),))
+        why = tr("These are {limit} different values, as many as the model has outputs.", limit=seen.limit)
+        twice = tr("If a cell that subtracts from them was run twice, load the data again and run that cell once.")
+        return Situation("shifted", why, (twice, as_class))
     if source and source.kind in ("frame", "series") and seen.bad.value == -1:
         why = tr("pandas gives a missing or unknown category the code -1.")
-        return Situation("missing-category", why, (numbering.dropping(seen, "{} >= 0"), _ignoring(seen)))
+        missing = tr("If those labels are missing, drop the rows or fill them in.")
+        return Situation("missing-category", why, (missing, as_class))
     skipped = seen.bad.ignore_index
-    if skipped is None:
-        why = tr("{value} usually marks padding or a missing label.", value=value)
-    else:
-        why = tr(
-            "{value} usually marks padding or a missing label, but this loss skips only {skipped}.",
-            value=value,
-            skipped=skipped,
-        )
-    return Situation("ignore-marker", why, (_ignoring(seen),))
+    why_not = None if skipped is None else tr("This loss skips only {skipped}.", skipped=skipped)
+    return Situation("ignore-marker", why_not, (_ignoring(seen), as_class))
 
 
-def _ignoring(seen: Observed) -> Fix:
-    value, loss, skipped = seen.value, seen.around.loss_name, seen.bad.ignore_index
+def _ignoring(seen: Observed) -> Text:
+    value, skipped = seen.value, seen.bad.ignore_index
     if skipped is None or seen.bad.op == "multilabel_margin_loss":
-        return Fix(tr("Leave out the samples labelled {value}.", value=value))
-    advice = tr("If {value} means no label, have the loss skip it.", value=value)
-    # A loss skips one value only, so one that is in use must stay.
-    if skipped == -100 and not seen.around.has_ignored:
-        if loss:
-            return fix_code.at_the_line(advice, f"{loss}.ignore_index = {value}")
-        if line := fix_code.with_keyword(seen.line, ("cross_entropy", "nll_loss"), "ignore_index", value):
-            return fix_code.in_the_line(advice, line)
-    return fix_code.replacing(seen, advice, skipped)
+        return tr("If {value} means no label, leave out those samples.", value=value)
+    # A loss skips one value only, so one that is in use must stay, and a transformers model makes its own loss.
+    if skipped != -100 or seen.around.has_ignored or seen.around.network:
+        return tr("If {value} means no label, write {skipped} in its place.", value=value, skipped=skipped)
+    setting = code(f"ignore_index={value}")
+    return tr("If {value} means no label, give the loss {setting}.", value=value, setting=setting)
 
 
-def _enlarging(seen: Observed, classes: int) -> Fix:
+def _enlarging(seen: Observed, classes: int) -> Text:
     network = seen.around.network
     if network and network.config.get("vocab_size") == seen.limit:
         return tokens.resizing(seen, classes)
-    advice = tr("Give the model {classes} outputs.", classes=classes)
     if (network := _classifier(seen)) is None:
-        return fix_code.at_the_model(advice, fix_code.rebuilt(seen.around.head, classes))
-    name, setting = network.name, f"num_labels={classes}"
-    advice = tr("Build the model with {setting}.", setting=code(setting))
-    build = f"{name}.config.num_labels = {classes}\n{name} = {network.maker}({name}.config)"
-    if network.checkpoint:
-        build = (
-            f"{name} = {network.maker}.from_pretrained({network.checkpoint!r}, {setting}, ignore_mismatched_sizes=True)"
+        return tr("If the labels are right as they are, give the model {classes} outputs.", classes=classes)
+    if network.names_labels:
+        return tr(
+            "If the labels are right as they are, add the missing names to `id2label`, and build the model again."
         )
-    options = seen.around.head.options if seen.around.head else ()
-    moves = [f".to({each.removeprefix('device=')})" for each in options if "device=" in each]
-    return fix_code.at_the_model(advice, build + "".join(moves))
+    setting = code(f"num_labels={classes}")
+    return tr("If the labels are right as they are, build the model with {setting}.", setting=setting)
 
 
 CAUSE = Cause(

@@ -1,31 +1,26 @@
 """Where a NaN or an infinity was born, and what keeps that operation from making one."""
 
 import re
-from typing import NamedTuple
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.operands.bad_operand import Observed, Situation
-from nbdiag.model.explanation import Fix, Mark
+from nbdiag.model.explanation import Mark
 from nbdiag.model.fault import NanOrigin
 from nbdiag.model.place import Location
 from nbdiag.model.text import Text, code, joined, tr
 
-
-class _Domain(NamedTuple):
-    operations: str  # a pattern for their names
-    advice: Text
-    method: str  # brings the first argument back into the domain
-
-
-_DOMAINS = (
-    _Domain(r"log(2|10)?", tr("Do not take the log of zero or of a negative number."), "clamp(min=1e-12)"),
-    _Domain(r"log1p", tr("Do not give `log1p` -1 or less."), "clamp(min=-1 + 1e-6)"),
-    _Domain(
-        r"r?sqrt", tr("Do not take the root of a negative number, or of zero where it divides."), "clamp(min=1e-12)"
+# By a pattern for the operation's name.
+_DOMAINS = {
+    r"log(2|10)?": tr("Do not take the log of zero or of a negative number."),
+    r"log1p": tr("Do not give `log1p` -1 or less."),
+    r"r?sqrt": tr("Do not take the root of a negative number, or of zero where it divides."),
+    r"a(rc)?(cos|sin|tanh)": tr("Keep the argument strictly between -1 and 1."),
+    r"exp": tr("Do not give `exp` a number so large that the result overflows."),
+    r"div|true_divide|reciprocal": tr("Keep the divisor away from zero, for example by adding `1e-8`."),
+    r"(cudnn_)?ctc_?loss(_backward)?": tr(
+        "CTC's loss is infinite where a target needs more steps than the input has: one for each symbol, and one more "
+        "between equal neighbours. Give the model more output steps."
     ),
-    _Domain(r"a(rc)?(cos|sin|tanh)", tr("Keep the argument strictly between -1 and 1."), "clamp(-1 + 1e-6, 1 - 1e-6)"),
-    _Domain(r"exp", tr("Do not give `exp` a number so large that the result overflows."), "clamp(max=10)"),
-)
+}
 
 
 def situation_of(seen: Observed) -> Situation:
@@ -39,7 +34,7 @@ def situation_of(seen: Observed) -> Situation:
             "Check the inputs and the weights with `.isfinite().all()`, and try a lower learning rate. "
             "`%%diagnose` on the cell that computes it shows where it is born."
         )
-        return Situation("nan", why, (Fix(advice),))
+        return Situation("nan", why, (advice,))
     return of_origin(origin, what)
 
 
@@ -53,9 +48,8 @@ def of_origin(origin: NanOrigin, what: str) -> Situation:
             why = tr("{name} already held {made} before any operation used it.", name=name, made=made)
         else:
             why = tr("The data already held {made} before any operation used it.", made=made)
-        advice = tr("Fill in or drop the values that are missing or infinite.")
-        fill = f"{origin.name} = {origin.name}.nan_to_num(0.0, 0.0, 0.0)" if origin.name.isidentifier() else ""
-        return Situation("nan-in-data", why, (Fix(advice, fill),))
+        advice = tr("Fill in or drop the values that are missing or infinite, where the data is prepared.")
+        return Situation("nan-in-data", why, (advice,))
     if name:
         why = tr(
             "{name} already held {made}: an earlier step diverged, or it was loaded that way.", name=name, made=made
@@ -63,7 +57,7 @@ def of_origin(origin: NanOrigin, what: str) -> Situation:
     else:
         why = tr("A weight already held {made}: an earlier step diverged, or it was loaded that way.", made=made)
     advice = tr("Start again from good weights, with a lower learning rate and `torch.nn.utils.clip_grad_norm_`.")
-    return Situation("nan-in-weights", why, (Fix(advice),))
+    return Situation("nan-in-weights", why, (advice,))
 
 
 def operation_of(origin: NanOrigin) -> str:
@@ -103,23 +97,17 @@ def _birthplace(origin: NanOrigin, made: str, arrived: str) -> Mark:
     return Mark(tr("{made} born at", made=made), _location(origin), joined(notes))
 
 
-def _preventing(origin: NanOrigin) -> Fix:
+def _preventing(origin: NanOrigin) -> Text:
     name, operation = operation_of(origin), origin.operation
     if origin.from_mask:
-        return Fix(tr("Leave at least one position unmasked in every row."))
-    location = _location(origin)
-    for domain in _DOMAINS:
-        if re.fullmatch(domain.operations, name):
-            line = fix_code.with_argument(location.source, name, domain.method) if location else ""
-            return Fix(domain.advice, line)
-    if name in ("div", "true_divide", "reciprocal"):
-        advice = tr("Keep the divisor away from zero, for example by adding `1e-8`.")
-    elif operation and any(re.search(r"(?<!b)float16", each.dtype) for each in operation.operands):
-        advice = tr("float16 overflows above 65504: use bfloat16 or float32 here.")
-    elif name == "pow":
-        advice = tr("Keep the base positive under a fractional power, and small under a large one.")
-    else:
-        advice = tr(
-            "If the values grew until they overflowed, lower the learning rate, clip the gradients or scale the inputs."
-        )
-    return Fix(advice)
+        return tr("Leave at least one position unmasked in every row.")
+    for pattern, advice in _DOMAINS.items():
+        if re.fullmatch(pattern, name):
+            return advice
+    if operation and any(re.search(r"(?<!b)float16", each.dtype) for each in operation.operands):
+        return tr("float16 overflows above 65504: use bfloat16 or float32 here.")
+    if name == "pow":
+        return tr("Keep the base positive under a fractional power, and small under a large one.")
+    return tr(
+        "If the values grew until they overflowed, lower the learning rate, clip the gradients or scale the inputs."
+    )

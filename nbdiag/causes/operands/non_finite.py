@@ -35,9 +35,7 @@ def explain(evidence: Evidence) -> Explanation | None:
     if fault and (origin := fault.nan_origin):
         situation = nan_origin.of_origin(origin, "NaN" if origin.made == "nan" else "inf")
         details[:0] = filter(None, [situation.why, *(mark.note for mark in situation.marks)])
-        fixes, facts["situation"] = list(situation.fixes), situation.name
-        if origin.source == "operation" and origin.made == "nan" and not origin.in_backward:
-            fixes = [Fix(fix.advice) for fix in fixes]  # A value was outside the domain, which a clamp may only hide.
+        fixes, facts["situation"] = list(map(Fix, situation.choices)), situation.name
         facts["operation"] = origin.operation.name if origin.operation else None
     if seen.copy_step is not None:
         advice = tr("Take the weights back to the last finite copy, of step {step:,}.", step=seen.copy_step)

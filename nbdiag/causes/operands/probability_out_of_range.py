@@ -1,12 +1,11 @@
 """A value outside [0, 1] where a probability is needed."""
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Sign
-from nbdiag.causes.operands import guesses, nan_origin, numbering
+from nbdiag.causes.operands import nan_origin, numbering
 from nbdiag.causes.operands.bad_operand import Observed, Situation, observed
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Explanation, Fix
-from nbdiag.model.text import code, joined, tr
+from nbdiag.model.explanation import Explanation
+from nbdiag.model.text import Text, code, tr
 
 _WITH_LOGITS = Advice(
     tr("Give raw scores to the loss that applies the sigmoid itself. If a sigmoid is there already, look for a NaN."),
@@ -38,7 +37,7 @@ _OTHER_ACTIVATIONS = ("Tanh", "Relu", "LogSoftmax", "LogSigmoid", "Softplus")
 def explain(evidence: Evidence) -> Explanation | None:
     seen = observed(evidence, "probability")
     if seen is None:
-        return guesses.explain(evidence, "probability")
+        return None
     taker = code(seen.around.loss_name or seen.bad.op)
     if seen.bad.role == "target":
         title = tr("Target {value} is not a probability", value=seen.value)
@@ -52,30 +51,18 @@ def explain(evidence: Evidence) -> Explanation | None:
 def _input(seen: Observed) -> Situation:
     if seen.bad.problem in ("nan", "infinite"):
         return nan_origin.situation_of(seen)
-    spread, op, made_by = seen.spread, seen.bad.op, seen.around.made_by
+    spread, made_by = seen.spread, seen.around.made_by
     if spread.lowest > -_ROUNDING and 0.5 < spread.highest < 1 + _ROUNDING:
-        why = tr("It is only just outside, as after rounding.")
-        return Situation("rounding", why, (fix_code.on_input(seen, tr("Clamp it."), "clamp(0, 1)"),))
-    if op == "bernoulli":
-        advice = tr("If these are scores, pass them through a sigmoid.")
-        return Situation("no-sigmoid", None, (fix_code.on_input(seen, advice, "sigmoid()"),))
-    why = joined([seen.span, tr("They are raw scores, with no sigmoid.")])
+        return Situation("rounding", None, (tr("If it is only outside through rounding, clamp it."),))
+    why = None
     if made_by in _OTHER_ACTIVATIONS:
-        why = tr(
-            "They come from {made_by}, which does not give probabilities. Take it off the model's end.",
-            made_by=code(made_by),
-        )
-    return Situation("no-sigmoid", why, (_with_logits(seen),))
-
-
-def _with_logits(seen: Observed) -> Fix:
-    advice = tr("Use `BCEWithLogitsLoss`, which applies the sigmoid itself.")
-    if loss := seen.around.loss_name:
-        kept = ", ".join(f"{key}={loss}.{key}" for key in seen.around.loss_settings)
-        return Fix(advice, f"{loss} = torch.nn.BCEWithLogitsLoss({kept})")
-    line = fix_code.with_callee(seen.line, "binary_cross_entropy", "binary_cross_entropy_with_logits")
-    line = line or fix_code.with_callee(seen.line, "BCELoss", "BCEWithLogitsLoss")
-    return fix_code.in_the_line(advice, line)
+        why = tr("They come from {made_by}, which does not give probabilities.", made_by=code(made_by))
+    if seen.bad.op == "bernoulli":
+        return Situation("no-sigmoid", why, (tr("If these are scores, pass them through a sigmoid."),))
+    logits = tr(
+        "If no other line reads the model's output as a probability, give its raw scores to `BCEWithLogitsLoss`."
+    )
+    return Situation("no-sigmoid", why, (logits, tr("If one does, end the model with a sigmoid.")))
 
 
 def _target(seen: Observed) -> Situation:
@@ -83,37 +70,31 @@ def _target(seen: Observed) -> Situation:
         if not seen.source:
             return nan_origin.situation_of(seen)
         why = tr("NaN in a target is a label that is missing.")
-        return Situation("missing-value", why, (numbering.dropping(seen, "{}.notna()"),))
-    spread, span = seen.spread, seen.span
-    low, high = spread.lowest, spread.highest
+        return Situation("missing-value", why, (numbering.DROP_OR_FILL,))
+    low, high = seen.spread.lowest, seen.spread.highest
     whole = float(low).is_integer() and float(high).is_integer()
     if whole and low >= 0 and 127 < high <= 255:
-        name, formula = "image-mask", "{} / 255"
-        why, advice = joined([span, tr("That is the range of pixels.")]), tr("Scale them to 0 to 1.")
-    elif -1 <= low <= -0.5 and 0 < high <= 1 and (spread.distinct != 3 or not whole):
-        name, formula = "signed-targets", "({} + 1) / 2"
-        why, advice = span, tr("Map them to 0 to 1.")
-    elif (low, high) == (1, 2):
-        name, formula = "starts-at-one", "{} - 1"
-        why, advice = span, tr("Subtract 1.")
-    else:
-        return Situation("targets-out-of-range", span, (_other_loss(seen, whole),))
-    # On the batch, which is floating point already: the data may be of a type that cannot hold fractions.
-    fix = fix_code.on_each_use(seen, advice, formula.format)
-    fix = fix if fix.code else fix_code.on_values(seen, advice, formula.format)
-    return Situation(name, why, (fix,))
+        return Situation("image-mask", None, (tr("If these are pixels, divide them by 255."),))
+    if -1 <= low <= -0.5 and 0 < high <= 1 and (seen.spread.distinct != 3 or not whole):
+        return Situation(
+            "signed-targets", None, (tr("If -1 and 1 are the two ends of their scale, map it to 0 to 1."),)
+        )
+    if (low, high) == (1, 2):
+        return Situation("starts-at-one", None, (tr("If 1 and 2 are the two classes, subtract 1."),))
+    return Situation("targets-out-of-range", None, (_other_targets(seen, whole),))
 
 
-def _other_loss(seen: Observed, whole: bool) -> Fix:
-    if not whole:
-        advice = tr("Leave the targets unnormalised, from 0 to 1, or use `MSELoss` for values of any size.")
-    elif seen.bad.problem == "negative":
-        advice = tr(
+def _other_targets(seen: Observed, whole: bool) -> Text:
+    is_negative = seen.spread.lowest < 0
+    if whole and is_negative:
+        return tr(
             "This loss has no `ignore_index`: select the elements whose target is not {value} first.", value=seen.value
         )
-    else:
-        advice = tr("For more than two classes, use `CrossEntropyLoss` with one output for each.")
-    return Fix(advice)
+    if whole:
+        return tr("For more than two classes, use `CrossEntropyLoss` with one output for each.")
+    if is_negative:
+        return tr("Leave the targets unnormalised, from 0 to 1, or use `MSELoss` for values of any size.")
+    return tr("If these are soft labels, make them end at 1. For values of any size, use `MSELoss`.")
 
 
 CAUSE = Cause(

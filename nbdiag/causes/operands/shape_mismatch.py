@@ -1,11 +1,10 @@
 """Sizes that do not fit together."""
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.error_prefixes import OTHERS, TORCH, complaints
 from nbdiag.causes.operands.bad_operand import Observed, Situation, observed
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Explanation, Fix
+from nbdiag.model.explanation import Explanation
 from nbdiag.model.text import code, tr
 
 _MASK = tr("The mask of `masked_scatter` selects more places than the source has values.")
@@ -32,7 +31,7 @@ def _offsets(seen: Observed) -> Explanation:
     summary = seen.with_breach(tr("Offsets must rise from 0 to at most {limit}, the number of ids.", limit=seen.limit))
     advice = tr("Pass where each bag starts, not its length: `lengths.cumsum(0) - lengths`.")
     title = tr("The offsets do not describe the bags")
-    return seen.explained(title, summary, Situation("offsets", None, (Fix(advice),)))
+    return seen.explained(title, summary, Situation("offsets", None, (advice,)))
 
 
 def _mask(seen: Observed) -> Explanation:
@@ -51,7 +50,7 @@ def _mask(seen: Observed) -> Explanation:
     why = tr("In a multimodal model, this means more placeholder tokens than image or audio features.")
     advice = tr("Give the source one element for each that the mask selects.")
     title = tr("The mask selects more than the source holds")
-    return seen.explained(title, summary, Situation("mask", why if seen.around.network else None, (Fix(advice),)))
+    return seen.explained(title, summary, Situation("mask", why if seen.around.network else None, (advice,)))
 
 
 def _repeats(seen: Observed) -> Explanation:
@@ -59,15 +58,12 @@ def _repeats(seen: Observed) -> Explanation:
     if seen.bad.problem == "mismatch":
         setting = code(f"output_size={seen.limit}")
         summary = tr("The repeats add up to {value}, but the call says {setting}.", value=value, setting=setting)
-        advice = tr("Leave `output_size` to torch.")
-        fix = fix_code.in_the_line(
-            advice, fix_code.with_keyword(seen.line, ("repeat_interleave",), "output_size", None)
-        )
+        advice = tr("If the repeats are right, leave `output_size` to torch.")
         title = tr("The repeats do not add up to the output's size")
-        return seen.explained(title, summary, Situation("output-size", None, (fix,)))
+        return seen.explained(title, summary, Situation("output-size", None, (advice,)))
     summary = seen.with_breach(tr("Nothing can be repeated a negative number of times."))
-    fix = fix_code.on_operand(seen, tr("Raise negative counts to zero."), lambda name: f"{name}.clamp(min=0)")
-    return seen.explained(tr("A number of repeats is negative"), summary, Situation("repeats", None, (fix,)))
+    advice = tr("If a negative count means none, raise it to zero. Otherwise correct the code that makes it.")
+    return seen.explained(tr("A number of repeats is negative"), summary, Situation("repeats", None, (advice,)))
 
 
 CAUSE = Cause(

@@ -1,26 +1,20 @@
 """Tensors on different devices in one operation."""
 
-import ast
 import re
 
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.engine.phrase import Facts
 from nbdiag.causes.error_codes import cuda
 from nbdiag.causes.error_prefixes import OTHERS, PYTHON, TORCH, complaints
-from nbdiag.causes.line_edit import edited, is_spelt
-from nbdiag.causes.placement.conversion import before, converted, instead
 from nbdiag.formatting import listed
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Explanation, Fix, Mark
 from nbdiag.model.log import Log
-from nbdiag.model.place import Location
 from nbdiag.model.text import Text, code, joined, tr, tr_plural
 from nbdiag.probes.live_failure import LiveFailure
-from nbdiag.probes.placement.observations import Placed, Placement
-from nbdiag.usercode.document import Document
-from nbdiag.usercode.edits import Replacement, call_method, operand, replace, set_keyword
+from nbdiag.probes.placement.observations import Placed, Placement, StrayOrigin
 
-_WhyAndFix = tuple[Text | None, Fix]
+_LOAD_AGAIN = tr("That code is in a file, so import it again afterwards, or run `%nbdiag restart`.")
 
 
 def explain(evidence: Evidence) -> Explanation | None:
@@ -29,9 +23,11 @@ def explain(evidence: Evidence) -> Explanation | None:
         return _for_numpy(placement.for_numpy)
     if placement is None or (stray := placement.stray) is None:
         return None
-    origin, name = placement.origin, code(stray.name)
-    why, fix = _BY_ORIGIN.get(origin.why, _plain)(placement, stray)
-    rest = tr("The other operands are on {device}.", device=code(placement.wanted))
+    origin, name, wanted = placement.origin, code(stray.name), code(placement.wanted)
+    why, advice = _of_layer(origin, wanted) or _of_tensor(stray, origin, wanted)
+    if origin.location and origin.location.file:
+        advice = joined([advice, _LOAD_AGAIN])
+    rest = tr("The other operands are on {device}.", device=wanted)
     summary = joined(
         [_where_it_is(stray, origin.why == "optimizer"), _where_it_is(placement.anchor) if placement.anchor else rest]
     )
@@ -43,9 +39,9 @@ def explain(evidence: Evidence) -> Explanation | None:
         else tr("{name} is on another device", name=name),
         summary,
         (why,) if why else (),
-        (fix,),
+        (Fix(advice),),
         {"name": stray.name, "device": stray.device, "expected": placement.wanted, "reason": origin.why or "not-moved"},
-        (Mark(label, origin.location),) if is_elsewhere else (),
+        (Mark(label, origin.location, is_origin=True),) if is_elsewhere else (),
     )
 
 
@@ -60,136 +56,75 @@ def _where_it_is(placed: Placed, is_optimizer: bool = False) -> Text:
     return tr("Tensors in {name} are on {device}.", **fields)
 
 
-def _moved(placement: Placement, stray: Placed, advice: Text) -> Fix:
-    method = f"to({placement.spelling})"
-    guard = f" if {placement.torch}.is_tensor(t) else t" if stray.form == "dict" else ""
-    return converted(stray, advice, method, f"t.{method}{guard}")
+def _of_layer(origin: StrayOrigin, wanted: str) -> tuple[Text | None, Text] | None:
+    """Why weights or an optimizer's state were left behind, and what to do."""
+    owner = code(origin.owner or "model")
+    move = tr("Move {owner} to {device} once it is complete.", owner=owner, device=wanted)
+    match origin.why:
+        case "model":
+            return None, move
+        case "added":
+            why = tr("The rest of {owner} has been moved, so this layer was probably added afterwards.", owner=owner)
+            return why, move
+        case "listed":
+            why = tr(
+                "{name} is a plain Python container, so the layers in it are neither moved nor trained nor saved.",
+                name=owner,
+            )
+            kind = "ModuleDict" if origin.code.startswith(("{", "dict(", "OrderedDict(")) else "ModuleList"
+            return why, tr("Use `nn.{kind}`, and build the model again.", kind=kind)
+        case "transient":
+            why = tr(
+                "This {kind} is made anew in each call, so it is no part of the model and is never trained.",
+                kind=code(origin.code),
+            )
+            return why, tr("Create it once in `__init__`, as an attribute, and build the model again.")
+        case "optimizer":
+            why = tr("It was loaded or made before the model was moved.")
+            return why, tr("Load its state again after the move, which takes it to the weights.")
+    return None
 
 
-def _plain(placement: Placement, stray: Placed) -> _WhyAndFix:
-    return None, _moved(placement, stray, tr("Move it."))
-
-
-def _batch(placement: Placement, stray: Placed) -> _WhyAndFix:
-    why = tr("It comes from {source}, and moving a model does not move its data.", source=code(placement.origin.code))
-    names, advice = [stray.name, *placement.origin.companions], tr("Move each batch.")
-    if stray.form != "tensor" or stray.trainable:
-        return why, _moved(placement, stray, advice)
-    moves = ", ".join(f"{name}.to({placement.spelling})" for name in names)
-    return why, before(stray.used_at, advice, f"{', '.join(names)} = {moves}")
-
-
-def _made_on_cpu(placement: Placement, stray: Placed) -> _WhyAndFix:
-    origin, maker = placement.origin, placement.origin.code.partition("(")[0]
-
-    def on_device(document: Document, node: ast.expr) -> Replacement | None:
-        if not (isinstance(node, ast.Call) and is_spelt(document, node, origin.code)):
-            return None
-        if origin.takes_device:
-            return set_keyword(document, node, "device", placement.spelling)
-        return call_method(document, node, f"to({placement.spelling})")
-
-    why = tr("{maker} makes its tensor on the CPU.", maker=code(maker))
-    if origin.location and origin.location.function:
-        why = tr(
-            "{maker} makes it on the CPU each time {function} runs, and moving the model does not change that.",
-            maker=code(maker),
-            function=code(origin.location.function),
-        )
-    # Where the statement spans several lines, only the call is shown.
-    line = edited(origin.location, on_device) or edited(Location(1, origin.code), on_device)
-    return why, instead(origin.location, tr("Make it on the right device."), line)
-
-
-def _discarded(placement: Placement, stray: Placed) -> _WhyAndFix:
-    why = tr("On a tensor, `.to()` and `.cuda()` return a copy and leave the original where it is.")
-    advice, origin = tr("Keep the result."), placement.origin
+def _of_tensor(stray: Placed, origin: StrayOrigin, wanted: str) -> tuple[Text | None, Text]:
+    why, advice = None, tr("Move it to {device}.", device=wanted)
+    match origin.why:
+        case "attribute":
+            why = tr(
+                "{name} is a plain attribute, and `.to()` moves only parameters and buffers.", name=code(origin.owner)
+            )
+            if stray.trainable or "requires_grad=True" in origin.code:
+                return why, tr("Make it an `nn.Parameter`, and build the model again.")
+            return why, tr("Register it with `register_buffer`, and build the model again.")
+        case "batch":
+            why = tr("It comes from {source}, and moving a model does not move its data.", source=code(origin.code))
+            advice = tr("Move every tensor of each batch to {device}.", device=wanted)
+        case "made":
+            why = tr("{maker} makes its tensor on the CPU.", maker=code(origin.code.partition("(")[0]))
+            advice = tr("Make it on the device of the other operands.")
+        case "discarded":
+            why = tr("On a tensor, `.to()` and `.cuda()` return a copy and leave the original where it is.")
+            advice = tr("Keep the result.")
     if stray.trainable:
-        return why, _moved(placement, stray, advice)
-    return why, instead(origin.location, advice, f"{stray.name} = {origin.code}")
-
-
-def _attribute(placement: Placement, stray: Placed) -> _WhyAndFix:
-    origin = placement.origin
-    key, value = origin.owner.rpartition(".")[2], origin.code or "..."
-    line = f'self.register_buffer("{key}", {value})'
-    advice = tr("Register it as a buffer, and build the model again.")
-    if stray.trainable or "requires_grad=True" in value:
-        line = f"self.{key} = {placement.torch}.nn.Parameter({value})"
-        advice = tr("Make it a parameter, and build the model again.")
-    why = tr("{name} is a plain attribute, and `.to()` moves only parameters and buffers.", name=code(origin.owner))
-    return why, instead(origin.location, advice, line)
-
-
-def _layers_in_container(placement: Placement, stray: Placed) -> _WhyAndFix:
-    origin, name = placement.origin, code(placement.origin.owner)
-    kind = "ModuleDict" if origin.code.startswith(("{", "dict(", "OrderedDict(")) else "ModuleList"
-    why = tr(
-        "{name} is a plain Python container, so the layers in it are neither moved nor trained nor saved.", name=name
-    )
-    advice = tr("Use `nn.{kind}`, and build the model again.", kind=kind)
-    return why, instead(
-        origin.location, advice, f"{origin.owner} = {placement.torch}.nn.{kind}({origin.code or '...'})"
-    )
-
-
-def _layer_made_in_call(placement: Placement, stray: Placed) -> _WhyAndFix:
-    kind = code(placement.origin.code)
-    return (
-        tr("This {kind} is made anew in each call, so it is no part of the model and is never trained.", kind=kind),
-        Fix(tr("Create it once in `__init__`, as an attribute, and build the model again.")),
-    )
-
-
-def _model(placement: Placement, stray: Placed) -> _WhyAndFix:
-    owner = placement.origin.owner or "model"
-    why = tr("{owner} has not been moved there, or was moved back.", owner=code(owner))
-    if placement.origin.why == "added":
-        why = tr("The rest of {owner} has been moved, so this layer was probably added afterwards.", owner=code(owner))
-    return why, before(stray.used_at, tr("Move the model."), f"{owner}.to({placement.spelling})")
-
-
-def _optimizer(placement: Placement, stray: Placed) -> _WhyAndFix:
-    why = tr("It was loaded or made before the model was moved.")
-    advice = tr("Load it again, which moves it to the weights.")
-    return why, before(stray.used_at, advice, f"{stray.name}.load_state_dict({stray.name}.state_dict())")
-
-
-_BY_ORIGIN = {
-    "batch": _batch,
-    "made": _made_on_cpu,
-    "discarded": _discarded,
-    "attribute": _attribute,
-    "listed": _layers_in_container,
-    "transient": _layer_made_in_call,
-    "model": _model,
-    "added": _model,
-    "optimizer": _optimizer,
-}
+        advice = tr(
+            "{name} is trained, and a moved copy would get no updates from the optimizer. Create it on {device}, or "
+            "move the model that owns it, before you create the optimizer.",
+            name=code(stray.name),
+            device=wanted,
+        )
+    return why, advice
 
 
 def _for_numpy(handed: tuple[Placed, ...]) -> Explanation:
-    place, names, device = handed[0].used_at, listed([placed.name for placed in handed]), code(handed[0].device)
-
-    def copy(document: Document, node: ast.expr) -> Replacement | None:
-        placed = next((placed for placed in handed if operand(document, node) == placed.name), None)
-        parent = document.parent(node)
-        if placed is None or (isinstance(parent, ast.Attribute) and parent.attr != "numpy"):
-            return None
-        if placed.form == "list":
-            return replace(document, node, f"[t.detach().cpu() for t in {placed.name}]")
-        return call_method(document, node, "cpu()" if placed.name.endswith(".detach()") else "detach().cpu()")
-
     return Explanation(
         tr("NumPy cannot read a tensor on the GPU"),
         tr_plural(
             "{names} is on {device}, and NumPy reads only the CPU's memory.",
             "{names} are on {device}, and NumPy reads only the CPU's memory.",
             len(handed),
-            names=names,
-            device=device,
+            names=listed([placed.name for placed in handed]),
+            device=code(handed[0].device),
         ),
-        fixes=(instead(place, tr("Copy to the CPU first."), edited(place, copy) or ".detach().cpu()"),),
+        fixes=(Fix(tr("Copy each tensor to the CPU first, with `.detach().cpu()`.")),),
         facts={"name": handed[0].name, "device": handed[0].device, "expected": "cpu", "reason": "numpy"},
     )
 

@@ -6,7 +6,6 @@ from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.engine.phrase import Facts
 from nbdiag.causes.error_prefixes import OTHERS, TORCH, complaints
 from nbdiag.causes.installation import bfloat16
-from nbdiag.causes.placement.conversion import before, converted
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Explanation, Fix, Mark
 from nbdiag.model.log import Log
@@ -14,13 +13,6 @@ from nbdiag.model.text import Text, code, joined, tr
 from nbdiag.probes.live_failure import LiveFailure
 from nbdiag.probes.placement.observations import Placed, Placement
 
-_METHODS = {
-    "float32": "float()",
-    "float64": "double()",
-    "float16": "half()",
-    "bfloat16": "bfloat16()",
-    "int64": "long()",
-}
 _NEEDS_FLOAT32 = tr("Mixed precision was combined with a step that needs float32.")
 _NO_SUCH_DTYPE = tr("This GPU does not have that dtype.")
 _TO_FLOAT32 = Advice(
@@ -46,13 +38,14 @@ def _of_operand(placement: Placement, stray: Placed) -> Explanation:
     summary = [has, _requirement(placement, stray)]
     if stray.dtype == "uint8" and not placement.role:
         summary.append(tr("If these are pixels, most models expect them divided by 255 as well."))
+    is_elsewhere = origin.location is not None and origin.location != stray.used_at
     return Explanation(
         tr("{name} has the wrong dtype", name=name),
         joined(summary),
         details,
-        (_conversion(placement, stray),),
+        (Fix(_conversion(placement, stray)),),
         {"name": stray.name, "dtype": stray.dtype, "expected": placement.wanted},
-        (Mark(tr("Made here"), origin.location),) if origin.location and origin.location != stray.used_at else (),
+        (Mark(tr("Made here"), origin.location, is_origin=True),) if is_elsewhere else (),
     )
 
 
@@ -73,12 +66,18 @@ def _requirement(placement: Placement, stray: Placed) -> Text:
     return tr("This operation needs {dtype}.", dtype=dtype)
 
 
-def _conversion(placement: Placement, stray: Placed) -> Fix:
-    advice, torch = tr("Convert it to {dtype}.", dtype=code(placement.wanted)), placement.torch
-    method = _METHODS.get(placement.wanted, f"to({torch}.{placement.wanted})")
-    if stray.form == "weights":
-        return before(stray.used_at, advice, f"{stray.name}.{method}")
-    return converted(stray, advice, method, f"t.{method} if getattr(t, 'dtype', None) == {torch}.{stray.dtype} else t")
+def _conversion(placement: Placement, stray: Placed) -> Text:
+    dtype = code(placement.wanted)
+    if stray.trainable:
+        return tr(
+            "{name} is trained, and a converted copy would get no updates from the optimizer. Create it as {dtype}, "
+            "before you create the optimizer.",
+            name=code(stray.name),
+            dtype=dtype,
+        )
+    if "float" in stray.dtype and placement.role in ("indices", "classes"):
+        return tr("If its values are whole numbers, convert it to {dtype}. That cuts off any fraction.", dtype=dtype)
+    return tr("Convert it to {dtype}.", dtype=dtype)
 
 
 def probe(live: LiveFailure) -> Placement | None:

@@ -1,68 +1,40 @@
 """CUDA used in a forked child."""
 
-import ast
-
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Remedy, Sign
 from nbdiag.causes.error_codes import cuda
-from nbdiag.causes.line_edit import edited
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Explanation, Fix
+from nbdiag.model.explanation import Confidence, Explanation, Fix
 from nbdiag.model.text import code, tr
 from nbdiag.probes.live_failure import LiveFailure
-from nbdiag.probes.placement.observations import Placement
-from nbdiag.usercode.document import Document
-from nbdiag.usercode.edits import Replacement, replace
+from nbdiag.probes.placement.observations import FailedWorker
+
+
+def support(evidence: Evidence) -> Confidence | None:
+    """A worker was forked from a kernel whose own GPU works, so neither the driver nor the machine is at fault."""
+    worker = evidence.observed(FailedWorker)
+    return "confirmed" if worker and worker.forked_after_cuda and "initializ" in evidence.failure.text else None
 
 
 def explain(evidence: Evidence) -> Explanation | None:
-    placement, place = evidence.observed(Placement), evidence.failure.reported
-    if placement is None:
+    if (worker := evidence.observed(FailedWorker)) is None or not worker.forked_after_cuda:
         return None
-    if not placement.workers:
-        return _of_pool() if "multiprocessing" in evidence.failure.text else None
-    line = edited(place, lambda document, node: _on_cpu(document, node, placement.gpu_variables))
-    fields = {"workers": placement.workers, "loader": code(placement.loader or "DataLoader")}
-    if line:
-        summary = tr(
-            "With `num_workers={workers}`, {loader} loads its data in forked processes, and this line uses the GPU "
-            "inside one of them.",
-            **fields,
-        )
-        advice = tr("Return CPU tensors from the dataset, and move each batch in the loop instead.")
-    else:
-        summary = tr(
-            "With `num_workers={workers}`, {loader} loads its data in forked processes, and the dataset touches a "
-            "tensor or a model on the GPU inside one of them.",
-            **fields,
-        )
-        advice = tr("Keep the dataset on the CPU, and move each batch in the loop instead.")
+    if not worker.count:
+        return _of_pool()
+    summary = tr(
+        "With `num_workers={workers}`, {loader} loads its data in forked processes, and one of them used the GPU.",
+        workers=worker.count,
+        loader=code(worker.loader or "DataLoader"),
+    )
     return Explanation(
         tr("A DataLoader worker cannot use the GPU"),
         summary,
         (tr("CUDA does not survive a fork, and the kernel had already started it."),),
-        (Fix(advice, line), Fix(tr("Or load the data in the kernel itself."), "num_workers=0")),
-        {"workers": placement.workers},
+        (
+            Fix(tr("Keep the dataset on the CPU, and move each batch in the loop instead.")),
+            Fix(tr("Or load the data in the kernel itself."), "num_workers=0"),
+        ),
+        {"workers": worker.count},
     )
-
-
-def _on_cpu(document: Document, node: ast.expr, gpu_variables: tuple[str, ...]) -> Replacement | None:
-    """Drop a call that only moves. In any other call, such as one that also casts, name the CPU instead."""
-
-    def is_gpu(argument: ast.expr) -> bool:
-        return ast.unparse(argument) in gpu_variables or ast.unparse(argument).startswith("'cuda")
-
-    def moved_by(call: ast.AST) -> ast.expr | None:
-        match call:
-            case ast.Call(ast.Attribute(receiver, "cuda")):
-                return receiver
-            case ast.Call(ast.Attribute(receiver, "to"), [device], []) if is_gpu(device):
-                return receiver
-        return None
-
-    if receiver := moved_by(node):
-        return replace(document, node, document.source(receiver))
-    is_dropped = any(moved_by(outer) for outer in document.ancestors(node))
-    return replace(document, node, '"cpu"') if is_gpu(node) and not is_dropped else None
 
 
 def _of_pool() -> Explanation:
@@ -84,10 +56,10 @@ def _of_pool() -> Explanation:
     )
 
 
-def probe(live: LiveFailure) -> Placement | None:
-    from nbdiag.probes.placement import devices
+def probe(live: LiveFailure) -> FailedWorker | None:
+    from nbdiag.probes.placement import workers
 
-    return devices.workers(live.site) if live.raised_with_torch else None
+    return workers.failed(live) if live.raised_with_torch else None
 
 
 CAUSE = Cause(
@@ -155,6 +127,7 @@ CAUSE = Cause(
             library="vllm",
         )
     ],
+    support=support,
     explain=explain,
     probes=(probe,),
 )

@@ -1,22 +1,16 @@
 """A GPU number that this process does not have."""
 
-import ast
 import re
 
-from nbdiag.causes import fix_code
 from nbdiag.causes.engine.cause import ANYWHERE, Advice, Cause, Sign
 from nbdiag.causes.error_codes import cuda
 from nbdiag.causes.installation import no_gpu
-from nbdiag.causes.line_edit import edited
 from nbdiag.model.environment import Environment
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Explanation, Fix, Mark
 from nbdiag.model.text import Text, code, joined, tr, tr_plural
 from nbdiag.probes.live_failure import LiveFailure
-from nbdiag.probes.placement.device_arguments import device_arguments
-from nbdiag.probes.placement.observations import Placement
-from nbdiag.usercode.document import Document
-from nbdiag.usercode.edits import Replacement, replace
+from nbdiag.probes.placement.observations import AskedDevice
 
 
 def explain(evidence: Evidence) -> Explanation | None:
@@ -33,14 +27,13 @@ def explain(evidence: Evidence) -> Explanation | None:
     )
     if saved := re.findall(r"deserialize object on CUDA device (\d+)", evidence.failure.text):
         device = code(f"cuda:{saved[-1]}")
-        mended = fix_code.with_map_location(evidence.failure, "cuda:0")
         return Explanation(
             tr("The checkpoint was saved for another GPU"),
             joined([tr("Its tensors are to be loaded onto {device}.", device=device), available]),
-            fixes=(Fix(tr("Say where they should go."), mended),),
+            fixes=(Fix(tr("Tell `torch.load` where they should go."), 'map_location="cuda:0"'),),
             facts={"device": f"cuda:{saved[-1]}", "device_count": count},
         )
-    request = placement.request if (placement := evidence.observed(Placement)) else None
+    request = evidence.observed(AskedDevice)
     if request is None:
         command = evidence.failure.command
         if command and "CUDA_VISIBLE_DEVICES" in command.shown:
@@ -51,13 +44,16 @@ def explain(evidence: Evidence) -> Explanation | None:
     else:
         asks = tr("The code asks for {device}.", device=code(request.device))
     place = request.location if request and request.location != evidence.failure.reported else None
+    advice = tr("Use `cuda:0`.")
+    if request is None and evidence.failure.command:
+        advice = tr("Use `cuda:0`, and start at most {count} per machine with `--nproc_per_node`.", count=count)
     return Explanation(
         tr("There is no {device}", device=code(request.device)) if request else tr("That GPU does not exist"),
         joined([asks, available]),
         _renumbering(environment),
-        (_fix(placement, count, evidence.failure.command is not None),),
+        (Fix(advice),),
         {"device": request and request.device, "device_count": count},
-        (Mark(tr("Chosen here"), place),) if place else (),
+        (Mark(tr("Chosen here"), place, is_origin=True),) if place else (),
     )
 
 
@@ -68,29 +64,7 @@ def _renumbering(environment: Environment) -> tuple[Text, ...]:
     return (tr("{setting} picks the GPUs, and they are then numbered from 0.", setting=setting),)
 
 
-def _fix(placement: Placement | None, count: int, is_program: bool) -> Fix:
-    advice = tr("Use `cuda:0`.")
-    if placement is None or (request := placement.request) is None:
-        processes = tr("Use `cuda:0`, and start at most {count} per machine with `--nproc_per_node`.", count=count)
-        return Fix(processes if is_program else advice)
-    if request.name:
-        return Fix(advice, f"{request.name} = " + ("0" if request.is_index else f'{placement.torch}.device("cuda:0")'))
-
-    def renumber(document: Document, node: ast.expr) -> Replacement | None:
-        parent = document.parent(node)
-        if isinstance(parent, ast.keyword) and parent.arg == "device_ids":
-            return replace(document, node, str(list(range(count))))
-        if not isinstance(node, ast.Constant) or isinstance(parent, ast.List):
-            return None
-        if node.value == request.device:
-            return replace(document, node, '"cuda:0"')
-        is_index = request.device == f"cuda:{node.value!r}" and node in device_arguments(document.tree)
-        return replace(document, node, "0") if is_index else None
-
-    return Fix(advice, edited(request.location, renumber))
-
-
-def probe(live: LiveFailure) -> Placement | None:
+def probe(live: LiveFailure) -> AskedDevice | None:
     from nbdiag.probes.placement import devices
 
     return devices.request(live.site, live.environment.gpu_count or 1) if live.raised_with_torch else None

@@ -81,12 +81,20 @@ def _process(pid: int, size: int | None) -> GpuProcess:
         # Only the program and its script: other arguments may hold tokens, and reports get posted.
         scripts = [word for word in words[1:] if word.endswith(".py")][:1]
         command = " ".join(Path(word).name for word in [*words[:1], *scripts])[:80]
+        is_kernel = any("ipykernel" in word or "colab_kernel" in word for word in words)
+        if is_kernel and words != psutil.Process().cmdline():  # A fork of this kernel has its very command.
+            return GpuProcess(pid, size, command, "kernel", _notebook_of(process))
         if any(parent.pid == os.getpid() for parent in process.parents()):
             return GpuProcess(pid, size, command, "child")
-        is_kernel = any("ipykernel" in word or "colab_kernel" in word for word in words)
-        return (
-            GpuProcess(pid, size, command, "kernel" if is_kernel else "other")
-            if words
-            else GpuProcess(pid, size, relation="unseen")
-        )
+        if words:
+            return GpuProcess(pid, size, command, "other")
     return GpuProcess(pid, size, relation="unseen")
+
+
+def _notebook_of(kernel: psutil.Process) -> str:
+    """Jupyter's server tells a kernel its notebook in this variable. Another user's process does not show it."""
+    try:
+        name = kernel.environ().get("JPY_SESSION_NAME", "")
+    except psutil.Error:
+        return ""
+    return Path(name).name

@@ -37,7 +37,8 @@ def find(root: SearchRoot, contents: HeldStorage, reader: StorageReader, site: C
     if is_module(value) or (grown_at is None and (items(value, 0) is None or gathered is not attached)):
         return None
     are_scalars = all(reader.dim(tensor) == 0 for tensor in gathered[:100])
-    return Accumulator(name, len(gathered), graphs=gathered is attached, scalars=are_scalars, grown_at=grown_at)
+    clears = type(value) in (list, dict)
+    return Accumulator(name, len(gathered), gathered is attached, are_scalars, grown_at=grown_at, clears=clears)
 
 
 def _narrow(name: str, value: Any, gathered: set[int], heap: HeapSearch, scope: list[Named]) -> tuple[str, Any]:
@@ -67,9 +68,28 @@ def _running_sum(name: str, tensor: Any, reader: StorageReader, site: CodeSite) 
     """`total += loss` and `seen = torch.cat([seen, new])` leave a chain with one link per step."""
     node, links = reader.node(tensor), 0
     while node is not None and type(node).__name__ in ("AddBackward0", "CatBackward0") and links < 100_000:
+        if links < _FEWEST and _feeds_its_term(node):
+            return None
         node, links = node.next_functions[0][0], links + 1
     grown_at = _grown_at(name, site) if links >= _FEWEST else None
     return Accumulator(name, links, True, reader.dim(tensor) == 0, True, grown_at) if grown_at else None
+
+
+def _feeds_its_term(link: Any) -> bool:
+    """Whether what a link adds was computed from the sum so far, as in the residual `x = x + block(x)`."""
+    so_far, *pending = (node for node, _ in link.next_functions)
+    if so_far is None:
+        return False
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is so_far:
+            return True
+        # A node is numbered as it is made, so an older one cannot lead to a newer.
+        if node is not None and node not in seen and node._sequence_nr() > so_far._sequence_nr():
+            seen.add(node)
+            pending += [child for child, _ in node.next_functions]
+    return False
 
 
 def _grown_at(name: str, site: CodeSite) -> Location | None:

@@ -93,7 +93,7 @@ def _claim(shares: list[_Share]) -> Sizes:
 
 
 def _unreached(torch: Any, device: int, taken: Sizes, closed: list[Any]) -> list[_Share]:
-    """An earlier error's frames were pinned while this cell ran. They are garbage now, but not yet collected."""
+    """An earlier error's frames were pinned while this cell ran. No variable leads to them."""
     heap = HeapSearch((torch.Tensor, FrameType), closed, _SECONDS / 4)
     reader, everything = StorageReader(torch, heap, device), heap.among_all()
     frames = [value for value in everything if type(value) is FrameType]
@@ -138,7 +138,7 @@ def _examined(
         not each.contents.has_optimizer and share.claimed.keys() & each.contents.direct.keys() & each.contents.weights
         for each in sharers
     )
-    running = (statement for caller in site.outwards() for statement in caller.statements[:1])
+    running = (caller.statements[0] for caller in site.outwards() if caller.statements)
     assignments = [names_in(statement) for statement in running if isinstance(statement, ast.Assign)]
     return dataclasses.replace(
         holder,

@@ -41,7 +41,7 @@ class StorageReader:
         base = self._base = torch.Tensor.__base__
         self._grad_fn, self.dim = base.grad_fn.__get__, base.dim
         self._is_cuda, self._grad = base.is_cuda.__get__, base.grad.__get__
-        self._storage = getattr(base, "untyped_storage", None) or base._storage
+        self._storage = base.untyped_storage
 
     @staticmethod
     def wanted(torch: Any) -> tuple[type, ...]:

@@ -7,13 +7,12 @@ from types import FrameType
 from typing import Any, Literal
 
 from nbdiag.model.memory import Workload
-from nbdiag.probes.modules import layers, running_modules, weights_of
-from nbdiag.probes.object_names import name_of, torch_alias
+from nbdiag.probes.modules import running_modules, weights_of
+from nbdiag.probes.object_names import name_of
 from nbdiag.usercode.safe_inspect import Frames, attributes, is_loader, is_tensor, walk
 from nbdiag.usercode.site import CodeSite
 
 _TRAINING = {"backward", "grad", "fit", "training_step", "zero_grad"}
-_ROWWISE = {"container", "linear", "activation", "conv", "pooling", "dropout", "flatten", "normalization"}
 
 
 def describe(site: CodeSite, recording: bool) -> Workload:
@@ -21,7 +20,7 @@ def describe(site: CodeSite, recording: bool) -> Workload:
     frames, phase, words = site.frames, _phase(site.frames), site.words
     model = next(iter(running_modules(frames)), None)
     weights = list({id(weight): weight for weight in weights_of(model)}.values()) if model is not None else []
-    entry = next((index for index, (frame, _) in enumerate(frames) if _is_call(frame)), None)
+    entry = next((index for index, (frame, _) in enumerate(frames) if calls_a_model(frame)), None)
     batch = _first_tensor(frames[entry][0].f_locals) if entry is not None else None
     caller = replace(site, frames=frames[: entry or 0])
     shape = tuple(batch.shape) if batch is not None else ()
@@ -31,7 +30,7 @@ def describe(site: CodeSite, recording: bool) -> Workload:
         phase=phase,
         model=name_of(model, site) if model is not None else "",
         model_size=sum(weight.numel() * weight.element_size() for weight in weights),
-        full_precision=any(str(weight.dtype) == "torch.float32" for weight in weights[:1]),
+        full_precision=bool(weights) and str(weights[0].dtype) == "torch.float32",
         batch=shape,
         batch_name=name_of(batch, caller) if batch is not None else "",
         loader=min(fitting, key=lambda name: name not in words, default=""),
@@ -39,12 +38,11 @@ def describe(site: CodeSite, recording: bool) -> Workload:
         recording=recording,
         gathering=any(isinstance(part, ast.comprehension) for each in site.outwards() for part in each.statement_parts),
         purpose="training" if phase in ("backward", "optimizer") else _purpose(model, site),
-        rowwise=model is not None and all(_treats_rows_alone(layer) for _, layer in layers("", model)),
-        torch=torch_alias(site.frame.f_globals if site.frame else site.namespace),
+        predictions=_predictions(frames),
     )
 
 
-def _is_call(frame: FrameType) -> bool:
+def calls_a_model(frame: FrameType) -> bool:
     return frame.f_code.co_name in ("_call_impl", "forward", "generate") and bool(running_modules([(frame, 0)]))
 
 
@@ -59,7 +57,7 @@ def _phase(frames: Frames) -> Literal["forward", "backward", "optimizer", "placi
     functions = {function for _, function in places}
     if ("torch.autograd", "backward") in places or ("torch.autograd", "grad") in places:
         return "backward"
-    if any(_is_call(frame) for frame, _ in frames):
+    if any(calls_a_model(frame) for frame, _ in frames):
         return "forward"
     if any(module.startswith("torch.optim") for module, _ in places):
         return "optimizer"
@@ -78,10 +76,9 @@ def _purpose(model: Any, site: CodeSite) -> Literal["training", "evaluation", "u
     return "training" if trains else "unknown"
 
 
-def _treats_rows_alone(layer: Any) -> bool:
-    """Whether a layer is torch's own, and gives the same rows however its input is split along dimension 0."""
-    stored, home = attributes(layer), str(type(layer).__module__)
-    is_rowwise = home.removeprefix("torch.nn.modules.") in _ROWWISE or (
-        home.endswith("batchnorm") and not stored["training"]
-    )
-    return is_rowwise and "batch_first" not in stored and 0 not in (stored.get("dim"), stored.get("start_dim"))
+def _predictions(frames: Frames) -> int:
+    for frame, _ in frames:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("transformers.trainer", "evaluation_loop"):
+            gathered = walk([("", frame.f_locals.get("all_preds"))], 4, float("inf"))
+            return sum(value.nbytes for _, value in gathered if is_tensor(value) and value.is_cuda)
+    return 0

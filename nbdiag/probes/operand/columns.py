@@ -1,7 +1,6 @@
 """Data of any kind as a column of numbers, and how much of it may be read. Only for use once numpy is loaded."""
 
 import functools
-import re
 import sys
 import time
 from dataclasses import dataclass, field
@@ -76,20 +75,21 @@ class DataColumn:
         return at // self.width if self.ends is None else self.ends.searchsorted(at, side="right")
 
     def spread(self, offends: Any, ignored: int | None = None) -> Spread | None:
-        distinct = self.tally_without(ignored)[0]
-        distinct = distinct[distinct != NAN]
+        distinct, counts = self.tally_without(ignored)
+        distinct, count = distinct[distinct != NAN], int(counts[distinct != NAN].sum())
         if not distinct.size:
             return None
         wrong = offends(distinct)
-        fitting = [number(value) for value in distinct[~wrong][-1:]]
+        fitting = None if wrong.all() else number(distinct[~wrong][-1])
         offenders = tuple(number(value) for value in distinct[wrong][:4])
-        return Spread(number(distinct[0]), number(distinct[-1]), int(distinct.size), offenders, *fitting)
+        return Spread(number(distinct[0]), number(distinct[-1]), int(distinct.size), offenders, fitting, count)
 
     def source(self, row: int, others: int) -> Source:
         label = row if self.index is None else self.index[row]
         label = int(label) if type(label) is int or is_a(label, "numpy", "integer") else str(label)
-        fixed = self.kind in ("nested", "dataset") or re.search(r"\[\d+\]$", self.name) or self.name.startswith("self")
-        return Source(self.name, self.kind, label, others, self.key, "" if fixed else self.title, self.partial)
+        rows = self.values.size // self.width if self.ends is None else len(self.ends)
+        title = self.title if self.key is None or self.title != self.name else ""
+        return Source(self.name, self.kind, label, others, self.key, title, self.partial, rows=rows)
 
 
 def number(value: Any) -> int | float:

@@ -3,22 +3,21 @@
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
 from nbdiag.model.fault import BadOperand
 from nbdiag.model.scene import FROM_THE_END, Layer, Source, Surroundings, Vocabulary
 from nbdiag.probes.modules import module_path, running_modules
 from nbdiag.probes.object_names import find_named, position_in
-from nbdiag.probes.operand import model_limits, vocabularies
+from nbdiag.probes.operand import library_frames, model_limits, vocabularies
 from nbdiag.probes.operand.batches import Draw
 from nbdiag.probes.operand.columns import NAN, Allowance, DataColumn
 from nbdiag.probes.operand.containers import as_array
 from nbdiag.probes.operand.name_hints import contents_by_name
 from nbdiag.probes.operand.sources import Sought, trace
-from nbdiag.usercode.safe_inspect import Named, attributes, is_module, is_readable, is_tensor, local_variables, walk
+from nbdiag.usercode.safe_inspect import Named, is_module, is_readable, is_tensor, local_variables, walk
 from nbdiag.usercode.site import CodeSite
 
 _SECONDS = 0.4
@@ -65,16 +64,18 @@ def _about_the_model(bad: BadOperand, values: Any, table: Any, site: CodeSite) -
     indexed = _table(bad, values, table, (name, innermost), site) if bad.kind == "index" else None
     head = model_limits.head_of(table, bad.limit, models) if bad.kind == "label" or bad.op == "gather" else None
     layer = head or indexed
+    owners = [named for named in models if head and head.name.startswith((f"{named[0]}.", f"{named[0]}["))]
     is_loss = str(type(innermost).__module__) == "torch.nn.modules.loss"
     sequence = _sequence_name(values, site) if indexed and indexed.holds == "positions" else ""
     return Surroundings(
         made_by=_made_by(values),
-        torch_names=tuple(name for name, value in site.scope if _is_part_of_torch(value)),
         table=indexed,
         head=head,
-        network=model_limits.network_around(layer.name if layer else "", models if layer else models[:1], site.scope),
+        network=model_limits.network_around(layer.name if layer else "", models if layer else models[:1]),
         loss_name=name if is_loss else "",
-        loss_settings=tuple(_settings(innermost)) if is_loss else (),
+        uncalled=model_limits.uncalled_after(table, bad.limit, bad.value, owners) if bad.kind == "label" else "",
+        passed_as=library_frames.parameter_holding(values, site),
+        kept=library_frames.attribute_holding(values, running) if bad.kind == "index" else None,
         sequence_name=sequence,
         sequence_grows=bool(sequence) and _is_appended_to(sequence, site),
     )
@@ -100,17 +101,6 @@ def _vocabulary(found: Surroundings, bad: BadOperand, site: CodeSite) -> Vocabul
     upstream = site.upstream(name for name, _ in site.feeding)
     fitting = list(filter(fits, vocabularies.larger_than(bad.limit, int(bad.value), upstream)))
     return fitting[0] if fitting and (fitting[0].is_tokenizer or len({fit.size for fit in fitting}) == 1) else None
-
-
-def _is_part_of_torch(value: Any) -> bool:
-    return issubclass(type(value), ModuleType) and str(attributes(value).get("__name__")).partition(".")[0] == "torch"
-
-
-def _settings(loss: Any) -> Iterator[str]:
-    if loss._buffers.get("weight") is not None:
-        yield "weight"
-    if loss.reduction != "mean":
-        yield "reduction"
 
 
 def _table(bad: BadOperand, values: Any, table: Any, running: Named, site: CodeSite) -> Layer | None:
@@ -189,7 +179,12 @@ def _about_the_data(
         is_part = named.numel() > values.numel()
         found = replace(found, operand_name=name, operand_position=position, operand_is_part=is_part)
     is_data = bad.role == "target" if bad.kind == "probability" else bad.kind in ("index", "label") and bad.limit
-    if not is_data or not places.size or (found.table and found.table.holds == "positions"):
+    if (
+        not is_data
+        or (found.kept and found.kept.is_cache)
+        or not places.size
+        or (found.table and found.table.holds == "positions")
+    ):
         return found
 
     def offends(each: Any) -> Any:

@@ -1,8 +1,6 @@
 """What a model can take, read from shapes and configs: its tables, its final layer and its settings."""
 
-import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nbdiag.model.scene import HfModel, Layer
@@ -11,9 +9,8 @@ from nbdiag.usercode.safe_inspect import Named, attributes, descends_from, is_a,
 
 _TABLES = ("Embedding", "EmbeddingBag")
 _HEADS = ("Linear", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "ConvTranspose3d")
-_USUAL = {"padding_idx": None, "max_norm": None, "sparse": False, "mode": "mean", "include_last_offset": False}
-_SHAPE = ("kernel_size", "stride", "padding", "output_padding", "dilation")
 _GRAPH_DEPTH = 8
+_MOST_NODES = 50_000
 _SETTINGS = {"max_position_embeddings": "max_positions", "n_positions": "max_positions"} | {
     name: name for name in ("vocab_size", "type_vocab_size", "pad_token_id")
 }
@@ -24,30 +21,19 @@ def as_table(name: str, module: Any) -> Layer | None:
     kind = next((kind for kind in _TABLES if is_a(module, "torch.nn", kind)), None)
     if kind is None or (weight := stored["_parameters"].get("weight")) is None or weight.ndim != 2:
         return None
-    options = [f"{key}={stored[key]!r}" for key, usual in _USUAL.items() if stored.get(key, usual) != usual]
-    return Layer(name, kind, weight.shape[0], weight.shape[1], (*options, *_placement(weight)))
+    return Layer(name, kind, weight.shape[0], stored.get("padding_idx"))
 
 
 def _as_head(name: str, module: Any) -> Layer | None:
-    stored = attributes(module)
     kind = next((kind for kind in _HEADS if is_a(module, "torch.nn", kind)), None)
-    if kind is None or (weight := stored["_parameters"].get("weight")) is None:
+    if kind is None or own_weights(module).get("weight") is None:
         return None
-    outputs, inputs = (stored.get(f"{end}_features", stored.get(f"{end}_channels", 0)) for end in ("out", "in"))
-    options = [f"{key}={stored[key]!r}" for key in _SHAPE if key in stored and not _is_default(key, stored[key])]
-    options += ["bias=False"] if stored["_parameters"].get("bias") is None else []
-    return Layer(name, kind, int(outputs), int(inputs), (*options, *_placement(weight)))
+    return Layer(name, kind, _size(module, "out"))
 
 
-def _is_default(key: str, value: Any) -> bool:
-    return key != "kernel_size" and set(value) == {0 if "padding" in key else 1}
-
-
-def _placement(weight: Any) -> Iterator[str]:
-    if weight.device.type != "cpu":
-        yield f'device="{str(weight.device).removesuffix(":0")}"'
-    if weight.dtype != sys.modules["torch"].float32 and weight.dtype.is_floating_point:
-        yield f"dtype={weight.dtype}"
+def _size(layer: Any, end: str) -> int:
+    stored = attributes(layer)
+    return int(stored.get(f"{end}_features", stored.get(f"{end}_channels", 0)))
 
 
 def tables_of(name: str, model: Any) -> list[Layer]:
@@ -72,22 +58,44 @@ def head_of(scores: Any, outputs: int | None, models: Sequence[Named]) -> Layer 
     return next(iter(fitting.values())) if len(fitting) == 1 else None
 
 
-def network_around(layer: str, models: Sequence[Named], scope: Sequence[Named]) -> HfModel | None:
+def uncalled_after(scores: Any, outputs: int | None, label: float, models: Sequence[Named]) -> str:
+    """A trainable layer that takes as many inputs as there are scores, has room for the label, and made no score."""
+    fitting = {
+        id(own_weights(layer)["weight"]): path
+        for named in models
+        for path, layer in layers(*named)
+        if _as_head(path, layer) and _size(layer, "in") == outputs and _size(layer, "out") > label >= 0
+        if own_weights(layer)["weight"].requires_grad
+    }
+    if not (fitting and is_tensor(scores) and scores.grad_fn):
+        return ""
+    seen: set[Any] = set()
+    pending = [scores.grad_fn]
+    while pending:
+        node = pending.pop()
+        if len(seen) > _MOST_NODES:
+            return ""
+        if node is not None and node not in seen:
+            seen.add(node)
+            fitting.pop(id(getattr(node, "variable", None)), None)
+            pending += [child for child, _ in node.next_functions]
+    return next(iter(fitting.values()), "")
+
+
+def network_around(layer: str, models: Sequence[Named]) -> HfModel | None:
     """The outermost transformers model that has a layer of this path. With no path, the first one."""
     for name, root in models:
         for path, module in layers(name, root):
             if descends_from(module, "transformers", "PreTrainedModel") and (not layer or layer.startswith(f"{path}.")):
-                return _network(path, module, scope)
+                return _network(path, module)
     return None
 
 
-def _network(name: str, model: Any, scope: Sequence[Named]) -> HfModel:
+def _network(name: str, model: Any) -> HfModel:
     stored = attributes(stored_at(model, "config"))
     config = {ours: stored[theirs] for theirs, ours in _SETTINGS.items() if type(stored.get(theirs)) is int}
+    names_labels = False
     if type(labels := stored.get("id2label")) is dict:
         config["num_labels"] = len(labels)
-    checkpoint = str(stored.get("_name_or_path") or "")
-    task = re.search(r"For[A-Z]\w+$", type(model).__name__)
-    makers = [variable for variable, value in scope if value is type(model)]
-    makers += [variable for variable, _ in scope if checkpoint and task and variable == f"AutoModel{task[0]}"]
-    return HfModel(name, makers[0] if makers else f"type({name})", checkpoint, config)
+        names_labels = any(type(label) is str and not label.startswith("LABEL_") for label in labels.values())
+    return HfModel(name, str(stored.get("_name_or_path") or ""), config, names_labels)

@@ -24,6 +24,7 @@ _SECONDS_TO_LIST = 0.05
 _NEIGHBOURS = 8  # on each side of the bad value
 _SHORTEST_RUN = 4
 _SMALLEST_SPLIT = 16
+_MOST_WINDOWS = 1000
 _CLOSENESS_TO_THE_USER = {"frame": 3, "arrow": 3, "series": 2, "tensor": 0}
 
 
@@ -158,14 +159,12 @@ class _Search:
                 yield match._replace(dataset=dataset, is_part=part.dataset is not dataset)
 
     def _matches(self, columns: Iterable[DataColumn], rows: Any = None) -> list[_ColumnMatch]:
-        """The columns that hold the whole operand, or for sequences, which get padded and cut, a run of it."""
         sought, found = self._sought, []
         for column in columns:
             is_the_batch = column.kind == "tensor" and _equal(column, sought.operand)
-            if not is_the_batch and (run := _longest_run(column, sought, rows)):
-                has_sequences = not (_is_flat(column) and _is_flat(sought.operand))
-                if (has_sequences and run.length >= _SHORTEST_RUN) or _contains(column, sought.operand, sought.ignored):
-                    found.append(_ColumnMatch(column, run))
+            run = None if is_the_batch else _longest_run(column, sought, rows)
+            if run and _is_evidence(column, run, sought):
+                found.append(_ColumnMatch(column, run))
         return found
 
     def _parent(self, copy: DataColumn) -> DataColumn | None:
@@ -208,9 +207,24 @@ class _Search:
         return found
 
 
-def _seniority(column: DataColumn) -> tuple[bool, int, int]:
-    """Data goes from the whole to its splits, and from tables through lists and arrays into tensors."""
-    return bool(column.name), column.values.size, _CLOSENESS_TO_THE_USER.get(column.kind, 1)
+def _is_evidence(column: DataColumn, run: _Run, sought: Sought) -> bool:
+    """Whether the column holds the whole operand, or for sequences, which get padded and cut, a run of it."""
+    operand = sought.operand
+    if not _is_flat(column):
+        return run.length >= _SHORTEST_RUN or _contains(column, operand, sought.ignored)
+    if _is_flat(operand):
+        return _contains(column, operand, sought.ignored)
+    # One value for each row feeds a sequence only as a corpus does. Labels and segment ids are merely alike.
+    start = sought.at - sought.at % operand.width
+    window, values = operand.values[start : start + operand.width], column.values
+    starts = (values == sought.value).nonzero()[0][:_MOST_WINDOWS] - sought.at % operand.width
+    starts = [run.at - sought.at % operand.width, *starts]
+    return any(sys.modules["numpy"].array_equal(values[max(at, 0) : at + window.size], window) for at in starts)
+
+
+def _seniority(column: DataColumn) -> tuple[bool, int, int, int]:
+    """Data goes from the whole to its splits, from tables through lists and arrays into tensors, and into objects."""
+    return bool(column.name), column.values.size, _CLOSENESS_TO_THE_USER.get(column.kind, 1), -column.name.count(".")
 
 
 def _holds(column: DataColumn, sought: Sought) -> bool:

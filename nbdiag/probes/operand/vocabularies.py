@@ -1,5 +1,6 @@
 """Tokenizers, and dicts from words to ids, that hand out more ids than a table has rows."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from nbdiag.model.scene import Vocabulary
 from nbdiag.usercode.safe_inspect import Named, attributes, descends_from, is_module, items, parts, walk
 
 _SECONDS = 0.05
+_HIDDEN_FOLDER = re.compile(r"(\.|__).+")
 _FIRST_ID = 4  # a vocabulary may leave the lowest ids to padding and markers
 
 
@@ -36,8 +38,11 @@ def _of_mapping(name: str, mapping: dict[Any, Any], limit: int, value: int) -> V
     word = next((key for key, number in mapping.items() if number == value), None)
     if word is None or not 0 <= size - len(set(mapping.values())) <= _FIRST_ID or size < len(mapping):
         return None
-    code = f"len({name})" + (f" + {size - len(mapping)}" if size > len(mapping) else "")
-    return Vocabulary(name, size, code, word if type(word) is str else "", is_tokenizer=False)
+    hidden = tuple(key for key in mapping if type(key) is str and _HIDDEN_FOLDER.fullmatch(key))
+    is_of_folders = name.endswith("class_to_idx")  # torchvision's own name
+    return Vocabulary(
+        name, size, word if type(word) is str else "", is_tokenizer=False, hidden=hidden if is_of_folders else ()
+    )
 
 
 def _of_tokenizer(name: str, tokenizer: Any, limit: int, value: int) -> Vocabulary | None:
@@ -46,11 +51,11 @@ def _of_tokenizer(name: str, tokenizer: Any, limit: int, value: int) -> Vocabula
             return _of_hugging_face(name, tokenizer, limit, value)
         if descends_from(tokenizer, "tokenizers", "Tokenizer", "BaseTokenizer"):
             word = tokenizer.id_to_token(value) or ""
-            return Vocabulary(name, tokenizer.get_vocab_size(), f"{name}.get_vocab_size()", word)
+            return Vocabulary(name, tokenizer.get_vocab_size(), word)
         if descends_from(tokenizer, "tiktoken", "Encoding"):
-            return Vocabulary(name, attributes(tokenizer)["max_token_value"] + 1, f"{name}.n_vocab")
+            return Vocabulary(name, attributes(tokenizer)["max_token_value"] + 1)
         if descends_from(tokenizer, "sentencepiece", "SentencePieceProcessor"):
-            return Vocabulary(name, len(tokenizer), f"len({name})")
+            return Vocabulary(name, len(tokenizer))
     except Exception:  # noqa: BLE001 (only the library can tell its size, and a half-built tokenizer raises anything)
         return None
     return None
@@ -63,4 +68,5 @@ def _of_hugging_face(name: str, tokenizer: Any, limit: int, value: int) -> Vocab
     late = [str(token) for number, token in sorted(tokenizer.added_tokens_decoder.items()) if number >= limit]
     added = tuple(late[:3]) if len(late) >= size - limit else ()
     word = str(tokenizer.convert_ids_to_tokens(value) or "")
-    return Vocabulary(name, size, f"len({name})", word, added, str(attributes(tokenizer).get("name_or_path") or ""))
+    pads = tokenizer.pad_token_id == value and tokenizer.eos_token_id in range(limit)
+    return Vocabulary(name, size, word, added, str(attributes(tokenizer).get("name_or_path") or ""), pads=pads)

@@ -5,13 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nbdiag.probes.object_names import name_of, torch_alias
+from nbdiag.probes.modules import running_modules, weights_of
+from nbdiag.probes.object_names import name_of
 from nbdiag.probes.placement import left_behind, wrong_operand
-from nbdiag.probes.placement.device_arguments import device_arguments
 from nbdiag.probes.placement.observations import AskedDevice, Placed, Placement, StrayOrigin
 from nbdiag.probes.placement.wrong_operand import dtype_of, placed, tensors_in
-from nbdiag.usercode.safe_inspect import attributes, is_loader, is_module, is_optimizer, is_tensor, variables
+from nbdiag.usercode.safe_inspect import attributes, is_module, is_optimizer, is_tensor
 from nbdiag.usercode.site import CodeSite
+from nbdiag.usercode.source import source_of, statements_at
+
+_TAKE_A_DEVICE_FIRST = ("cuda", "to", "set_device", "device")
+_MOVE_A_MODEL = ("cpu", "to", "teardown", "_teardown")
 
 
 def mismatch(site: CodeSite, message: str) -> Placement | None:
@@ -25,35 +29,50 @@ def mismatch(site: CodeSite, message: str) -> Placement | None:
     named = re.findall(r"cuda:\d+", message)
     wanted = next((str(tensor.device) for tensor in involved if tensor.is_cuda), named[0] if named else "cuda:0")
 
+    unknown = _moved_since(site) if any(str(weight.device) != wanted for weight in involved) else set()
+
     def is_elsewhere(tensor: Any) -> bool:
-        return str(tensor.device) != wanted
+        return str(tensor.device) != wanted and id(tensor) not in unknown
 
     def is_stray(tensor: Any) -> bool:
         return is_elsewhere(tensor) and bool(tensor.dim() or tensor.is_cuda)  # A CPU scalar may meet any tensor.
 
-    def found(stray: Placed, origin: StrayOrigin, where: CodeSite) -> Placement:
-        anchor = wrong_operand.anchor(site, lambda tensor: not is_elsewhere(tensor), set())
-        in_function = origin.why in ("made", "transient", "") and bool(stray.used_at and stray.used_at.function)
-        alias = torch_alias(where.frame.f_globals if where.frame else {})
-        return Placement(stray, anchor, origin, wanted, left_behind.spell(wanted, where, in_function), torch=alias)
+    def found(stray: Placed, origin: StrayOrigin) -> Placement:
+        return Placement(
+            stray, wrong_operand.anchor(site, lambda each: str(each.device) == wanted, set()), origin, wanted
+        )
 
     if state := _optimizer_state(site):
         return state
     if astray := list(filter(is_elsewhere, weights)):
-        stray, origin = wrong_operand.stray_layer(site, layer, astray[0], is_elsewhere)
-        return found(stray, origin, site if origin.why == "transient" else site.outermost)
+        return found(*wrong_operand.stray_layer(site, layer, astray[0], is_elsewhere))
     # CPU indices into a GPU tensor are allowed.
     if tensor := wrong_operand.stray_tensor(site, is_stray, left_behind.MOVES):
         return found(*tensor)
-    if made := wrong_operand.made_in_place(site):
-        return found(Placed(made.code, "cpu", "", used_at=made.location), made, site)
-    if call := wrong_operand.made_by_function(site):
-        return found(Placed(call, "cpu", "", used_at=site.location), StrayOrigin(), site)
+    if made := wrong_operand.made_in_place(site) or wrong_operand.made_by_function(site):
+        name, origin = made
+        return found(Placed(name, "cpu", "", used_at=site.location), origin)
     for operand in wrong_operand.operands(site, left_behind.MOVES):
         if is_module(operand.value) and all(map(is_elsewhere, weights := tensors_in(operand.value))):
-            stray = placed(operand.name, operand.value, weights[0])
-            return found(stray, StrayOrigin("model", owner=operand.name), site.outermost)
+            return found(placed(operand.name, operand.value, weights[0]), StrayOrigin("model", owner=operand.name))
     return None
+
+
+def _moved_since(site: CodeSite) -> set[int]:
+    """The running model's weights, if code that ran on the error's way out may have moved them, as Lightning's does.
+
+    Where they are now then says nothing of where they were.
+    """
+    for frame, line in site.frames:
+        if str(frame.f_globals.get("__name__")).startswith(("torch.", "IPython.")):
+            continue
+        around = statements_at(source_of(frame.f_code.co_filename), line)
+        blocks = [block for node in around if isinstance(node, ast.Try) for block in (*node.handlers, *node.finalbody)]
+        calls = (part.func for block in blocks for part in ast.walk(block) if isinstance(part, ast.Call))
+        if any(isinstance(callee, ast.Attribute) and callee.attr in _MOVE_A_MODEL for callee in calls):
+            owners = running_modules(site.frames)[:1] or [value for _, value in site.feeding if is_module(value)]
+            return {id(weight) for model in owners for weight in weights_of(model)}
+    return set()
 
 
 def _optimizer_state(site: CodeSite) -> Placement | None:
@@ -90,23 +109,23 @@ def _for_numpy(site: CodeSite) -> Placement | None:
     return Placement(for_numpy=tuple(handed)) if handed else None
 
 
-def request(site: CodeSite, count: int) -> Placement | None:
+def request(site: CodeSite, count: int) -> AskedDevice | None:
     """The first device in reach of the failure that is not among the `count` that there are."""
     for asked in _requests(site):
         if (index := re.fullmatch(r"cuda:(\d+)", asked.device)) and int(index[1]) >= count:
-            return Placement(request=asked, torch=torch_alias(site.namespace))
+            return asked
     return None
 
 
 def _requests(site: CodeSite) -> Iterator[AskedDevice]:
     for caller in site.outwards():
         location = caller.location
-        as_device = {ast.unparse(argument) for node in caller.expressions for argument in device_arguments(node)}
+        as_device = {ast.unparse(argument) for node in caller.expressions for argument in _device_arguments(node)}
         for reference in caller.references():
             is_index = type(reference.value) is int and reference.name in as_device
             if device := f"cuda:{reference.value}" if is_index else left_behind.device_in(reference.value):
                 set_at = next(caller.assignments(reference.name), None)
-                yield AskedDevice(device, reference.name, set_at.location if set_at else None, is_index)
+                yield AskedDevice(device, reference.name, set_at.location if set_at else None)
         literals = (
             r"cuda:(\d+)|(?:\.cuda|set_device|\.to)\((\d+)\)|device_ids\s*=\s*\[[\d, ]*?(\d+)\]|device\s*=\s*(\d+)"
         )
@@ -118,15 +137,15 @@ def _requests(site: CodeSite) -> Iterator[AskedDevice]:
             yield AskedDevice(f"cuda:{value}" if type(value) is int else left_behind.device_in(value))
 
 
-def workers(site: CodeSite) -> Placement:
-    """The DataLoader that was being read."""
-    iterators = (attributes(frame.f_locals.get("self")) for frame, _ in site.frames)
-    stored = next((stored for stored in iterators if "_num_workers" in stored and "_dataset" in stored), {})
-    loaders = [(name, value) for name, value in site.scope if is_loader(value)]
-    name = next((name for name, loader in loaders if attributes(loader).get("dataset") is stored.get("_dataset")), "")
-    in_reach = [
-        *variables(site.namespace),
-        *((f"self.{key}", value) for key, value in attributes(stored.get("_dataset")).items()),
-    ]
-    on_gpu = tuple(variable for variable, value in in_reach if left_behind.device_in(value).startswith("cuda"))
-    return Placement(loader=name, workers=stored.get("_num_workers", 0), gpu_variables=on_gpu)
+def _device_arguments(tree: ast.AST) -> Iterator[ast.expr]:
+    """The arguments that torch reads as a device, so that a number in one means a GPU."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(attr="device"), [ast.Constant("cuda"), index]):
+                yield index
+            case ast.Call(ast.Attribute(attr=method), [first, *_]) if method in _TAKE_A_DEVICE_FIRST:
+                yield first
+            case ast.keyword("device_ids", ast.List(members)):
+                yield from members
+            case ast.keyword("device", value):
+                yield value

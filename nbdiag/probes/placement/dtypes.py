@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from nbdiag.probes.modules import running_modules
-from nbdiag.probes.object_names import torch_alias
 from nbdiag.probes.placement import left_behind, wrong_operand
 from nbdiag.probes.placement.observations import OperandRole, Placement
 from nbdiag.probes.placement.wrong_operand import dtype_of, placed, tensors_in
@@ -55,7 +54,7 @@ def mismatch(site: CodeSite, message: str) -> Placement | None:
     has_peer = role not in ("indices", "classes")
     anchor = wrong_operand.anchor(site, lambda tensor: dtype_of(tensor) == wanted, _CASTS) if has_peer else None
     if found := wrong_operand.stray_tensor(site, is_stray, _CASTS):
-        return Placement(found.placed, anchor, found.origin, wanted, role=role, torch=torch_alias(site.namespace))
+        return Placement(found.placed, anchor, found.origin, wanted, role=role)
     return _before_backward(site, is_stray, wanted)
 
 
@@ -90,10 +89,10 @@ def _class_weights(site: CodeSite) -> tuple[Any, str, OperandRole] | None:
 def _before_backward(site: CodeSite, is_stray: left_behind.IsStray, wanted: str) -> Placement | None:
     """Some losses promote their operands in forward, and object only in backward."""
     for operand in wrong_operand.operands(site, set()):
-        if "backward" in operand.then:
-            for node, _, location in list(site.assignments(operand.name))[:1]:
-                for given in site.references(left_behind.value_of(operand.name, node) or node):
-                    if is_tensor(given.value) and is_stray(given.value) and not _CASTS & set(given.then):
-                        stray = placed(given.name, given.value, given.value, location)
-                        return Placement(stray, wanted=wanted)
+        made = next(site.assignments(operand.name), None) if "backward" in operand.then else None
+        if made is None:
+            continue
+        for given in site.references(left_behind.value_of(operand.name, made.node) or made.node):
+            if is_tensor(given.value) and is_stray(given.value) and not _CASTS & set(given.then):
+                return Placement(placed(given.name, given.value, given.value, made.location), wanted=wanted)
     return None

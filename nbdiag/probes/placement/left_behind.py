@@ -7,11 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from nbdiag.model.place import Location
 from nbdiag.probes.modules import layers, running_modules, weights_of
 from nbdiag.probes.object_names import name_of
 from nbdiag.probes.placement.observations import StrayOrigin, StrayReason
-from nbdiag.usercode.document import Document
 from nbdiag.usercode.safe_inspect import attributes, elements, is_module, is_tensor
 from nbdiag.usercode.site import CodeSite
 from nbdiag.usercode.source import assigns
@@ -20,9 +18,8 @@ IsStray = Callable[[Any], bool]
 
 _FACTORY = re.compile(
     r"zeros|ones|empty|full|arange|linspace|logspace|eye|rand|randn|randint|randperm|tensor|as_tensor"
-    r"|hann_window|hamming_window|tri[lu]_indices"
+    r"|hann_window|hamming_window|tri[lu]_indices|from_numpy|(?:Float|Double|Long|Int|Bool|Byte|Half)?Tensor"
 )
-_FACTORY_WITHOUT_DEVICE = re.compile(r"from_numpy|(?:Float|Double|Long|Int|Bool|Byte|Half)?Tensor")
 MOVES = {"to", "cuda", "type_as"}
 
 
@@ -32,16 +29,11 @@ def factory_call(node: ast.AST, site: CodeSite) -> ast.Call | None:
         if isinstance(node.func, ast.Attribute) and node.func.attr in MOVES:
             return None
         name = _name_in_torch(node, site)
-        if _FACTORY.fullmatch(name) or _FACTORY_WITHOUT_DEVICE.fullmatch(name):
+        if _FACTORY.fullmatch(name):
             is_scalar = name.endswith("tensor") and isinstance(next(iter(node.args), None), ast.Constant)
             return None if is_scalar or any(keyword.arg in ("device", None) for keyword in node.keywords) else node
     children = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
     return next(filter(None, (factory_call(child, site) for child in children)), None)
-
-
-def made_by(call: ast.Call, site: CodeSite, location: Location | None, document: Document) -> StrayOrigin:
-    takes_device = bool(_FACTORY.fullmatch(_name_in_torch(call, site)))
-    return StrayOrigin("made", location, document.source(call), takes_device=takes_device)
 
 
 def _name_in_torch(call: ast.Call, site: CodeSite) -> str:
@@ -70,13 +62,11 @@ def of_tensor(name: str, site: CodeSite, is_stray: IsStray) -> StrayOrigin:
         if not assigns(node, attribute):
             continue
         if isinstance(node, ast.For):
-            targets = [part for part in ast.walk(node.target) if isinstance(part, ast.Name) and part.id != attribute]
-            astray = tuple(each.id for each in targets if is_tensor(value := site.look_up(each)) and is_stray(value))
-            return StrayOrigin("batch", location, document.source(node.iter), companions=astray)
+            return StrayOrigin("batch", location, document.source(node.iter))
         if (value := value_of(attribute, node)) is None:
             continue
         if call := factory_call(value, site):
-            return made_by(call, site, location, document)
+            return StrayOrigin("made", location, document.source(call))
         names = [
             ast.unparse(part) for part in ast.walk(value) if is_tensor(found := site.look_up(part)) and is_stray(found)
         ]
@@ -115,17 +105,6 @@ def _of_attribute(why: StrayReason, attribute: str, owner: str, site: CodeSite) 
         if value is not None and not isinstance(value, ast.Constant):
             return StrayOrigin(why, location, document.source(value), f"self.{attribute}")
     return StrayOrigin(why, owner=f"{owner}.{attribute}" if why == "attribute" else owner)
-
-
-def spell(device: str, site: CodeSite, prefer_tensor: bool) -> str:
-    """A module's code should follow its input, and a notebook's its own `device` variable."""
-    for name in site.arguments if prefer_tensor else ():
-        if is_tensor(value := site.look_up(ast.Name(name))) and str(value.device) == device:
-            return f"{name}.device"
-    for name in sorted((name for name, _ in site.scope), key=lambda name: name.lower() != "device"):
-        if device_in(site.look_up(ast.Name(name))) in (device, device.removesuffix(":0")):
-            return name
-    return f'"{device.removesuffix(":0")}"'
 
 
 def device_in(value: Any) -> str:

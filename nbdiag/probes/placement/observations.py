@@ -40,8 +40,6 @@ class StrayOrigin:
     location: Location | None = None
     code: str = ""
     owner: str = ""  # the model, or the list of layers
-    companions: tuple[str, ...] = ()  # other tensors of the same batch that are on the wrong device too
-    takes_device: bool = False  # the call in `code` has a `device` argument, as `from_numpy` has not
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,15 @@ class AskedDevice:
     device: str
     name: str = ""  # the variable that holds it
     location: Location | None = None  # where that was set
-    is_index: bool = False  # the variable holds only the number
+
+
+@dataclass(frozen=True)
+class FailedWorker:
+    """Another process, whose error the kernel raised again. `count` is a loader's `num_workers`, or 0 for a pool."""
+
+    forked_after_cuda: bool
+    loader: str = ""
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,5 @@ class Placement:
     anchor: Placed | None = None  # one that is as it should be
     origin: StrayOrigin = StrayOrigin()
     wanted: str = ""  # the device or dtype that `stray` should have
-    spelling: str = ""  # an expression for the wanted device that is valid where the fix goes
     role: OperandRole = ""
     for_numpy: tuple[Placed, ...] = ()  # expressions on the GPU that were handed to NumPy
-    request: AskedDevice | None = None
-    loader: str = ""  # the DataLoader whose worker failed
-    workers: int = 0
-    gpu_variables: tuple[str, ...] = ()  # those in a worker's reach that hold a CUDA device, as in `self.device`
-    torch: str = "torch"  # the name under which the user's code has imported it

@@ -45,7 +45,6 @@ class RaisingLayer(NamedTuple):
 class StrayTensor(NamedTuple):
     placed: Placed
     origin: StrayOrigin
-    site: CodeSite  # of the frame that first had it
 
 
 def operands(site: CodeSite, skipping: set[str]) -> list[Reference]:
@@ -90,27 +89,33 @@ def stray_tensor(site: CodeSite, is_stray: left_behind.IsStray, skipping: set[st
             break
         reference, tensor = stray
         origin = left_behind.of_tensor(reference.name, caller, is_stray)
-        found = StrayTensor(placed(reference.name, reference.value, tensor, caller.location), origin, caller)
+        found = StrayTensor(placed(reference.name, reference.value, tensor, caller.location), origin)
         if origin.why or (origin.location and reference.name not in caller.arguments):
             break
     return found
 
 
-def made_in_place(site: CodeSite) -> StrayOrigin | None:
+def made_in_place(site: CodeSite) -> tuple[str, StrayOrigin] | None:
     """The call by which the failing expression itself makes a tensor, which therefore has no name."""
-    calls = (left_behind.factory_call(node, site) for node in site.expressions)
-    return next((left_behind.made_by(call, site, site.location, site.document) for call in calls if call), None)
+    for node in site.expressions:
+        if call := left_behind.factory_call(node, site):
+            return site.source(call), StrayOrigin("made", site.location, site.source(call))
+    return None
 
 
-def made_by_function(site: CodeSite) -> str:
+def made_by_function(site: CodeSite) -> tuple[str, StrayOrigin] | None:
     """A call, in the failing expression, of a function of the user's that makes a tensor and names no device."""
     for call in (each for node in site.expressions for each in ast.walk(node) if isinstance(each, ast.Call)):
         function = site.look_up(call.func)
-        if type(function) is FunctionType and site.locate(code := function.__code__, code.co_firstlineno):
-            body = statements_at(source_of(code.co_filename), code.co_firstlineno)
-            if body and left_behind.factory_call(body[0], site) and not left_behind.MOVES & set(code.co_names):
-                return site.source(call)
-    return ""
+        if type(function) is not FunctionType or left_behind.MOVES & set((code := function.__code__).co_names):
+            continue
+        if not site.locate(code, code.co_firstlineno):
+            continue
+        document = source_of(code.co_filename)
+        body = statements_at(document, code.co_firstlineno)
+        if body and (factory := left_behind.factory_call(body[0], site)):
+            return site.source(call), StrayOrigin("made", site.locate(code, factory.lineno), document.source(factory))
+    return None
 
 
 def anchor(site: CodeSite, fits: left_behind.IsStray, skipping: set[str]) -> Placed | None:

@@ -1,4 +1,4 @@
-"""Each way of filling a 200 MiB GPU gets its own culprit, and a fix after which the cell runs."""
+"""Each way of filling a 200 MiB GPU gets its own culprit, and advice after which the cell runs."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.causes import mending
+from tests.kernel import Kernel
 
 notebook, shared_kernel = mending.notebook, mending.shared_kernel
 
@@ -28,23 +29,16 @@ def reason(answer):
     return answer["facts"]["reason"]
 
 
-def test_a_whole_test_set_is_split_into_batches(notebook):
+def allocated(notebook):
+    return notebook.kernel.evaluate("torch.cuda.memory_allocated()")
+
+
+def test_a_whole_test_set_is_to_be_split_into_batches(notebook):
     line = "predictions = model(X_test).argmax(1)"
     answer = notebook.fails(f"{WIDE}\nX_test = torch.ones(60_000, 4).cuda()", f"with torch.no_grad():\n    {line}")
     assert reason(answer) == "batch-too-large"
     assert "the input `X_test`, of shape 60000 × 4" in answer["summary"]
-    notebook.edit(line, notebook.fix())
-    notebook.run_last()
-    assert notebook.kernel.evaluate("len(predictions)") == 60_000
-
-
-def test_dimension_0_is_not_split_where_it_may_not_be_the_batch(notebook):
-    answer = notebook.fails(
-        "model = nn.Sequential(nn.Linear(4, 1024), nn.Softmax(0)).cuda()\nX = torch.ones(60_000, 4).cuda()",
-        "with torch.no_grad():\n    weights = model(X)",
-    )
-    assert reason(answer) == "batch-too-large"
-    assert [fix["code"] for fix in answer["fixes"]] == [""]
+    assert "split the input" in notebook.advice()
 
 
 def test_a_name_does_not_make_a_forward_pass_an_evaluation(notebook):
@@ -60,8 +54,8 @@ def test_a_training_batch_is_lowered_in_its_loader(notebook):
     assert reason(answer) == "batch-too-large"
     assert "`loader`" in answer["fixes"][0]["advice"]
     assert "no_grad" not in notebook.panel
-    notebook.edit("batch_size=30_000", notebook.fix())
-    notebook.run_all()
+    notebook.kernel.ok("loader = DataLoader(loader.dataset, batch_size=10_000)")
+    notebook.run_last()
 
 
 @pytest.mark.parametrize(
@@ -82,9 +76,21 @@ def test_results_kept_with_their_graphs_are_traced_to_their_line(notebook, start
     assert reason(answer) == "graphs-kept"
     assert answer["summary"].startswith(f"`{name}`")
     assert answer["facts"]["holders"][0]["bytes"] > 130 * MIB
-    assert notebook.fix() == mended
+    assert answer["origin"]["source"] == line
+    assert (".item()" in mended) == ("`.item()`" in notebook.advice())
+    notebook.kernel.ok(notebook.fix(1))
+    assert allocated(notebook) < 40 * MIB
     notebook.edit(line, mended)
-    notebook.run_all()
+    notebook.run_last()
+
+
+def test_a_residual_connection_is_no_running_sum(notebook):
+    answer = notebook.fails(
+        "block = nn.Tanh()\ndef forward(x):\n    for _ in range(40):\n        x = x + block(x)\n    return x",
+        "forward(torch.ones(2048, 1024, device='cuda', requires_grad=True)).sum().backward()",
+    )
+    assert reason(answer) == "batch-too-large"
+    assert ".item()" not in notebook.panel and "detach" not in notebook.panel
 
 
 def test_activations_that_a_hook_collects_are_not_blamed_on_the_batch(notebook):
@@ -94,7 +100,7 @@ def test_activations_that_a_hook_collects_are_not_blamed_on_the_batch(notebook):
         "with torch.no_grad():\n    for _ in range(30):\n        model(torch.ones(2048, 4).cuda())",
     )
     assert reason(answer) == "tensors-kept" and answer["summary"].startswith("`saver.outputs`")
-    notebook.edit("self.outputs.append(out)", notebook.fix())
+    notebook.edit("append(out)", "append(out.cpu())")
     notebook.run_all()
 
 
@@ -111,9 +117,7 @@ def test_a_list_inside_the_failed_function_is_found_and_freed(notebook):
     )
     assert reason(answer) == "graphs-kept"
     assert "losses in evaluate" in notebook.panel
-    assert "%nbdiag free" in notebook.panel
-    notebook.edit("losses.append(model(torch.ones(2048, 4).cuda()).sum())", notebook.fix())
-    notebook.run_all()
+    assert "nbdiag has released" in answer["summary"] and allocated(notebook) < 20 * MIB
 
 
 def test_features_gathered_on_the_gpu_are_moved_off_it(notebook):
@@ -121,22 +125,21 @@ def test_features_gathered_on_the_gpu_are_moved_off_it(notebook):
         "features = []\nfor _ in range(25):\n    features.append(torch.empty(2560, 1024, device='cuda'))"
     )
     assert reason(answer) == "tensors-kept"
-    notebook.edit("features.append(torch.empty(2560, 1024, device='cuda'))", notebook.fix())
+    notebook.edit("device='cuda'))", "device='cuda').cpu())")
     notebook.run_all()
 
 
 def test_a_comprehension_is_blamed_although_its_results_are_gone(notebook):
     line = "outputs = [model(torch.ones(2048, 4).cuda()) for _ in range(30)]"
     assert reason(notebook.fails(WIDE, line)) == "results-gathered"
-    notebook.edit(line, notebook.fix())
+    notebook.edit(".cuda()) for", ".cuda()).detach().cpu() for")
     notebook.run_last()
 
 
 def test_evaluation_without_no_grad(notebook):
     answer = notebook.fails(DEEP, "model.eval()\nscores = model(torch.ones(2048, 4).cuda())")
     assert reason(answer) == "no-grad-missing"
-    notebook.edit("scores = model(torch.ones(2048, 4).cuda())", notebook.fix())
-    notebook.kernel.ok("%nbdiag free")
+    notebook.edit("scores = model(", "with torch.no_grad():\n    scores = model(")
     notebook.run_last()
 
 
@@ -144,8 +147,7 @@ def test_the_last_outputs_graph_counts_as_evaluation_without_no_grad(notebook):
     line = "out = model(torch.ones(1024, 4).cuda())"
     answer = notebook.fails(DEEP, f"model.eval()\nfor _ in range(2):\n    {line}")
     assert reason(answer) == "no-grad-missing"
-    notebook.edit(line, notebook.fix())
-    notebook.run_all()
+    assert "until you delete `out`" in answer["summary"]
 
 
 def test_a_variable_that_the_cell_needs_later_is_not_to_be_deleted(notebook):
@@ -244,10 +246,8 @@ def test_an_interrupted_run_is_blamed_for_what_its_traceback_held(notebook):
         "def train():\n    held = torch.empty(30 * 2**20, device='cuda')\n    raise KeyboardInterrupt\ntrain()"
     )
     answer = notebook.fails("more = torch.empty(25 * 2**20, device='cuda')")
-    # It is the summary while those frames await collection, and a detail once they are gone.
-    assert "previous error" in " ".join([answer["summary"], *answer["details"]])
-    assert "%nbdiag free" in notebook.panel
-    notebook.kernel.ok("%nbdiag free")
+    assert reason(answer) == "held-by-ipython" and "previous error" in answer["summary"]
+    assert len(answer["fixes"]) == 1
     notebook.run_last()
 
 
@@ -255,7 +255,8 @@ def test_a_model_larger_than_the_gpu_is_halved(notebook):
     answer = notebook.fails(f"{BUILD}\nmodel = build(14)", "model.cuda();")
     assert reason(answer) == "model-too-large"
     assert "224 MiB" in answer["summary"]
-    notebook.edit("model.cuda();", f"{notebook.fix()}\nmodel.cuda();")
+    assert "`.half()`" in notebook.advice()
+    notebook.edit("model.cuda();", "model.half().cuda();")
     notebook.run_all()
 
 
@@ -292,6 +293,38 @@ def test_another_process_is_named(notebook):
         assert notebook.fix() == f"!kill {hog.pid}"
         notebook.kernel.ok(notebook.fix())
     notebook.run_last()
+
+
+def test_another_notebook_is_named_and_no_smaller_batch_is_advised(notebook):
+    variables = {
+        **notebook.kernel.evaluate("dict(__import__('os').environ)"),
+        "JPY_SESSION_NAME": "/home/ann/gan.ipynb",
+    }
+    other = Kernel(notebook.kernel.folder, variables)
+    try:
+        other.ok("import torch\nx = torch.empty(30 * 2**20, device='cuda')")
+        answer = notebook.fails(DEEP, "model(torch.ones(1024, 4).cuda()).sum().backward()")
+    finally:
+        other.close()
+    assert reason(answer) == "other-process"
+    assert "`gan.ipynb`" in answer["summary"] and "/home/ann" not in notebook.panel
+    assert "batch" not in str(answer["fixes"])
+
+
+def test_the_trainers_gathered_predictions_are_not_blamed_on_the_batch(notebook):
+    answer = notebook.fails(
+        """
+        from transformers import Trainer, TrainingArguments
+        class Scorer(nn.Linear):
+            def forward(self, x, labels):
+                return {"loss": x.sum(), "logits": super().forward(x)}
+        rows = [{"x": torch.ones(64, 1), "labels": 0}] * 100
+        settings = TrainingArguments("out", per_device_eval_batch_size=2, report_to="none", disable_tqdm=True)
+        trainer = Trainer(Scorer(1, 16000), settings, eval_dataset=rows, compute_metrics=lambda _: {})
+        """,
+        "trainer.evaluate()",
+    )
+    assert reason(answer) == "results-gathered" and "`eval_accumulation_steps`" in notebook.advice()
 
 
 def test_a_script_is_told_what_the_kernel_holds(notebook):

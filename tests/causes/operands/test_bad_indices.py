@@ -1,4 +1,4 @@
-"""Each situation is worded in the user's names, and the cell passes once its fix is applied."""
+"""Each situation is worded in the user's names, with the user's choices."""
 
 import pytest
 
@@ -27,10 +27,8 @@ RATINGS = """
     ratings = pd.DataFrame({"user": rng.integers(0, 60, 300), "film": rng.permutation(300) % 50})
 """
 FITTING = """
-    # data
     train = ratings.sample(frac=0.95, random_state=0)
     model = Recommender(60, 50)
-    # model
     for user, film in DataLoader(TensorDataset(*torch.tensor(train.to_numpy()).T), batch_size=16):
         scores = model(user, film)
 """
@@ -40,7 +38,6 @@ STORIES = {
         GPT2
         + """
     model = build(60)
-    # model
     batches = [torch.tensor([[5, 9, 7, 11]])] * 3 + [torch.tensor([[5, 9, 80, 11]])]
     for step, batch in enumerate(batches):
         output = model(input_ids=batch, labels=batch)
@@ -54,25 +51,72 @@ STORIES = {
     build(60).save_pretrained("small")
     BertTokenizer(vocab={word: n for n, word in enumerate(words[:60])}).save_pretrained("small")
     model = GPT2LMHeadModel.from_pretrained("small")
-    # model
-    # data
     output = model(tokenizer(words[80], return_tensors="pt")["input_ids"])
     """,
         "larger-vocabulary",
-        ["tokenizer = AutoTokenizer.from_pretrained('small')"],
-        runnable=2,
+        ["its own checkpoint, `small`"],
     ),
     "token added without a resize": Story(
         GPT2
         + """
     model = build(100)
     tokenizer.add_special_tokens({"pad_token": "<pad>"})
-    # model
     inputs = tokenizer(["一丁", "一"], padding=True, return_tensors="pt", return_token_type_ids=False)
     output = model(**inputs)
     """,
         "added-tokens",
-        ["`<pad>`", '`inputs["input_ids"][1, 3]`', "model.resize_token_embeddings(len(tokenizer))"],
+        ["`<pad>`", '`inputs["input_ids"][1, 3]`', "101 rows with `resize_token_embeddings`"],
+    ),
+    "pad token added where the end token would do": Story(
+        GPT2
+        + """
+    model = build(100)
+    tokenizer.add_special_tokens({"eos_token": "[SEP]", "pad_token": "<pad>"})
+    output = model(**tokenizer(["一丁", "一"], padding=True, return_tensors="pt", return_token_type_ids=False))
+    """,
+        "added-tokens",
+        ["`eos_token`"],
+    ),
+    "segment ids beside labels with the same values": Story(
+        """
+        grades = torch.arange(60) // 20
+        segments = (torch.arange(24) // 8).repeat(len(grades), 1)[:4] + 0
+        table = nn.Embedding(2, 4)
+        vectors = table(segments + 0)[: len(grades)]
+        """,
+        "too-large",
+        ["`table` has 2 rows"],
+        avoids=("grades`",),
+    ),
+    "a nested list": Story(
+        """
+        rows = [[1, 2, 3], [4, 10, 5]]
+        vectors = nn.Embedding(10, 4)(torch.tensor(rows))
+        """,
+        "one-short",
+        ["`rows` run from 1 to 10", "row 1 of `rows`"],
+        avoids=("from 4 to",),
+    ),
+    "a cell of a grid that is computed": Story(
+        """
+        centres = torch.tensor([0.3, 0.55, 1.02])
+        grid = torch.zeros(8)
+        grid[(centres * 8).long()] = 1
+        """,
+        "too-large",
+        ["computed from"],
+        avoids=("subtract 1",),
+    ),
+    "a graph layer that caches its edges": Story(
+        """
+        from torch_geometric.nn import GCNConv
+        conv = GCNConv(2, 2, cached=True)
+        for nodes in (9, 4):
+            out = conv(torch.ones(nodes, 2), torch.arange(nodes).repeat(2, 1).roll(1))
+        """,
+        "cached",
+        ["`conv._cached_edge_index[0]`", "without `cached=True`"],
+        avoids=("raw ids",),
     ),
     "document longer than the positions": Story(
         GPT2
@@ -89,8 +133,7 @@ STORIES = {
     "generating past the positions": Story(
         GPT2 + "    text = build(100).generate(torch.tensor([[5, 6]]), min_new_tokens=20, max_new_tokens=20)",
         "sequence-too-long",
-        ["17 tokens", "max_length=16"],
-        runnable=0,
+        ["17 tokens", "together within 16"],
     ),
     "roberta reserves two positions": Story(
         ENCODER
@@ -111,20 +154,17 @@ STORIES = {
             def forward(self, x):
                 return self.tok(x) + self.pos(torch.arange(x.shape[1]))
         mini = Mini()
-        # model
         context = torch.zeros(1, 12, dtype=torch.long)
         out = mini(context)
         """,
         "sequence-too-long",
         ["`mini.pos` has 8 positions", "`context` has 12"],
-        runnable=2,
     ),
     "a table that is only named like positions": Story(
         """
         tags = torch.randint(0, 17, (4, 5))
         tags[2, 3] = 17
         pos_emb = nn.Embedding(17, 8)
-        # model
         vectors = pos_emb(tags)
         """,
         "too-large",
@@ -133,7 +173,6 @@ STORIES = {
     "every node of a graph is no sequence": Story(
         """
         features, position = torch.randn(12, 4), nn.Embedding(10, 4)
-        # model
         nodes = features + position(torch.arange(12))
         """,
         "too-large",
@@ -142,7 +181,6 @@ STORIES = {
     "own loop that generates": Story(
         """
         tok, places = nn.Embedding(30, 4), nn.Embedding(8, 4)
-        # model
         def write(ids):
             for _ in range(9):
                 scores = tok(ids) + places(torch.arange(ids.shape[1]))
@@ -150,7 +188,7 @@ STORIES = {
         write(torch.zeros(1, 1, dtype=torch.long))
         """,
         "sequence-too-long",
-        ["`places` has 8 positions", "`ids[:, -8:]`"],
+        ["`places` has 8 positions", "newest 8 tokens"],
     ),
     "token types": Story(
         ENCODER
@@ -170,7 +208,7 @@ STORIES = {
         output = t5(torch.tensor([[5, 6]]), decoder_input_ids=labels)
         """,
         "loss-marker",
-        ["`t5.decoder.embed_tokens`", "`labels[0, 2]` is -100"],
+        ["`t5.decoder.embed_tokens`", "`labels[0, 2]` is -100", "as `decoder_input_ids`", "must keep -100"],
     ),
     "masked labels into gather": Story(
         """
@@ -178,7 +216,7 @@ STORIES = {
         picked = logits.log_softmax(-1).gather(2, labels.unsqueeze(2)).squeeze(2)
         """,
         "loss-marker",
-        ["size 9 in dimension 2", "`labels[0, 0]`", "gather(2, labels.unsqueeze(2).clamp(min=0))"],
+        ["size 9 in dimension 2", "`labels[0, 0]`", "mask the result"],
     ),
     "padding into one_hot of a module under another name": Story(
         """
@@ -186,7 +224,7 @@ STORIES = {
         hot = nnf.one_hot(torch.tensor([2, -1]), 5)
         """,
         "negative",
-        ["nnf.one_hot(torch.tensor([2, -1]).clamp(min=0), 5)"],
+        ["`one_hot` does not count from the end"],
     ),
     "ids start at one": Story(
         RATINGS + "    ratings['user'] += 1" + FITTING, "starts-at-one", ["`model.users`", "column `user`", "`ratings`"]
@@ -196,20 +234,22 @@ STORIES = {
     "size is the largest id": Story(
         RATINGS + "    ratings.loc[7, 'film'] = 50" + FITTING,
         "one-short",
-        ["row 7 of `ratings`", "model.films = torch.nn.Embedding(51, 4, padding_idx=0)"],
+        ["row 7 of `ratings`", "at least 51"],
     ),
     "unknown category": Story(
-        RATINGS + "    ratings.loc[19, 'user'] = -1" + FITTING, "negative", ["column `user`, row 19"], runnable=2
+        RATINGS + "    ratings.loc[19, 'user'] = -1" + FITTING,
+        "negative",
+        ["column `user`, row 19", "missing or unknown category"],
+        avoids=("padding",),
     ),
     "dict vocabulary from one": Story(
         """
         word2idx = {word: n for n, word in enumerate("the cat sat on a mat".split(), 1)}
         embedding = nn.Embedding(len(word2idx), 4)
-        # model
         vectors = embedding(torch.tensor([word2idx[word] for word in ("a", "mat")]))
         """,
         "larger-vocabulary",
-        ["`mat`", "len(word2idx) + 1"],
+        ["`mat`", "at least 7"],
     ),
     "advanced indexing": Story(
         """
@@ -220,19 +260,17 @@ STORIES = {
         """,
         "too-large",
         ["`vectors` has size 100", "`clicked[2]` is 395", "row 2 of `clicks`"],
-        runnable=0,
     ),
     "one column of a batch": Story(
         """
         tables = nn.ModuleList(nn.Embedding(size, 2) for size in (9, 5))
-        # model
         df = pd.DataFrame({"city": np.arange(60) * 7 % 9, "job": np.arange(60) * 3 % 5})
         df.loc[37, "job"] = 5
         for batch in torch.tensor(df.to_numpy()).split(32):
             vectors = [table(batch[:, n]) for n, table in enumerate(tables)]
         """,
         "one-short",
-        ["`batch[5, 1]` is 5", "column `job`, row 37 of `df`", "tables[1] = torch.nn.Embedding(6, 2)"],
+        ["`batch[5, 1]` is 5", "column `job`, row 37 of `df`", "`tables[1]` has 5 rows"],
     ),
     "windows of a corpus": Story(
         """
@@ -240,20 +278,19 @@ STORIES = {
         stoi = {letter: n for n, letter in enumerate(sorted(set(text)))}
         data = torch.tensor([stoi[letter] for letter in text])
         token_table = nn.Embedding(16, 4)
-        # model
         x, y = (torch.stack([data[n + shift : n + shift + 8] for n in (3, 30)]) for shift in (0, 1))
         vectors = token_table(x)
         """,
         "larger-vocabulary",
-        ["of `data`", "len(stoi)"],
+        ["of `data`", "`stoi` needs room"],
     ),
-    "empty tensor": Story("torch.zeros(0, 3)[torch.tensor([0])]", "empty", ["size 0"], runnable=0),
+    "empty tensor": Story("torch.zeros(0, 3)[torch.tensor([0])]", "empty", ["size 0"]),
     "one_hot": Story(
-        "hot = F.one_hot(torch.tensor([0, 5, 2]), num_classes=5)", "too-large", ["5 classes", "num_classes=6"]
+        "hot = F.one_hot(torch.tensor([0, 5, 2]), num_classes=5)", "too-large", ["5 classes", "at least 6"]
     ),
 }
 
 
 @pytest.mark.parametrize("story", STORIES.values(), ids=list(STORIES))
-def test_the_index_is_explained_and_each_fix_works(story, folder):
+def test_the_index_is_explained(story, folder):
     story.check("index-out-of-range", folder)

@@ -1,4 +1,4 @@
-"""Each situation is worded in the user's names, and the cell passes once its fix is applied."""
+"""Each situation is worded in the user's names, with the user's choices."""
 
 import pytest
 
@@ -12,7 +12,6 @@ TRAINING = """
     y = torch.tensor(df["cover"].to_numpy()).long()
     loader = DataLoader(TensorDataset(torch.randn(len(y), 4), y), batch_size=32, shuffle=True)
     model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 7))
-    # model
     criterion = nn.CrossEntropyLoss()
     for xb, yb in loader:
         loss = criterion(model(xb), yb)
@@ -24,41 +23,38 @@ BERT = """
 
 STORIES = {
     "start at one in a frame": Story(
-        FRAME + "    df.loc[141, 'cover'] = 7\n    # data" + TRAINING,
+        FRAME + "    df.loc[141, 'cover'] = 7" + TRAINING,
         "starts-at-one",
-        ["`model[2]` has 7 outputs", "0 to 6", "column `cover`, row 141 of `df`", "from 1 to 7"],
+        ["`model[2]` has 7 outputs", "0 to 6", "column `cover`, row 141 of `df`", "from 1 to 7", "8 outputs"],
     ),
     "no room for the blank": Story(
         """
         y = torch.tensor([[1, 5, 3]])
         model = nn.Linear(4, 5)
-        # model
         loss = F.ctc_loss(model(torch.randn(9, 1, 4)).log_softmax(2), y, [9], [3])
         """,
         "too-few-outputs",
         ["blank"],
     ),
-    "start at three": Story(
-        FRAME + "    df['cover'] = np.arange(200) % 7 + 3\n    # data" + TRAINING, "shifted", ["start at 3"]
-    ),
+    "start at three": Story(FRAME + "    df['cover'] = np.arange(200) % 7 + 3" + TRAINING, "shifted", ["start at 3"]),
     "raw codes": Story(
-        FRAME + "    df['cover'] = np.arange(200) % 7 * 10\n    # data" + TRAINING, "raw-codes", ["only 7 different"]
+        FRAME + "    df['cover'] = np.arange(200) % 7 * 10" + TRAINING, "raw-codes", ["only 7 different"]
     ),
     "missing category": Story(
-        FRAME + "    df.loc[[37, 90], 'cover'] = -1\n    # data" + TRAINING,
+        FRAME + "    df.loc[[37, 90], 'cover'] = -1" + TRAINING,
         "missing-category",
         ["of `df`, and 1 more row is bad"],
     ),
     "nan cast to an integer": Story(
-        FRAME + "    df['cover'] = df['cover'].where(df.index != 12)\n    # data" + TRAINING,
+        FRAME + "    df['cover'] = df['cover'].where(df.index != 12)" + TRAINING,
         "missing-value",
         ["NaN", "row 12 of `df`"],
     ),
     "one subtracted twice": Story(
-        FRAME + "    df['cover'] = np.arange(200) % 7 - 1\n    # data" + TRAINING, "shifted", ["run twice"]
+        FRAME + "    df['cover'] = np.arange(200) % 7 - 1" + TRAINING, "shifted", ["run twice"]
     ),
     "one stray label": Story(
-        FRAME + "    df['cover'] = np.arange(200) % 7\n    df.loc[5, 'cover'] = 77\n    # data" + TRAINING,
+        FRAME + "    df['cover'] = np.arange(200) % 7\n    df.loc[5, 'cover'] = 77" + TRAINING,
         "stray-label",
         ["row 5 of `df`, the only bad row"],
     ),
@@ -68,7 +64,6 @@ STORIES = {
     "one and minus one": Story(
         """
         signs = [1, -1, -1, 1, 1, -1]
-        # data
         loss = F.cross_entropy(torch.randn(6, 2), torch.tensor(signs))
         """,
         "signed-classes",
@@ -77,7 +72,6 @@ STORIES = {
     "raw codes in records": Story(
         """
         rows = [{"text": "a", "stars": stars} for stars in (10, 50, 30, 30, 10)]
-        # data
         loss = F.cross_entropy(torch.randn(5, 3), torch.tensor([row["stars"] for row in rows]))
         """,
         "raw-codes",
@@ -86,18 +80,15 @@ STORIES = {
     "only a batch is known": Story(
         """
         head = nn.Linear(4, 3)
-        # model
         stars = torch.tensor([1, 3, 2])
         loss = F.cross_entropy(head(torch.randn(3, 4)), stars)
         """,
         "one-too-high",
-        ["If 0 never occurs", "stars - 1"],
-        runnable=2,
+        ["If 0 never occurs", "subtract 1"],
     ),
     "a hidden layer as wide as the head, and defined after it": Story(
         """
         last, first = nn.Linear(3, 3), nn.Linear(4, 3)
-        # model
         loss = F.cross_entropy(last(first(torch.randn(4, 4))), torch.tensor([0, 1, 2, 3]))
         """,
         "too-few-outputs",
@@ -114,17 +105,72 @@ STORIES = {
             loss = criterion(net(torch.randn(2, 3, 16, 16))["out"], mask.long())
         """,
         "ignore-marker",
-        ["criterion.ignore_index = 255", "row 3 of `masks`, and 2 more"],
+        ["`ignore_index=255`", "row 3 of `masks`, and 2 more"],
     ),
     "black and white masks": Story(
         """
         masks = (np.random.default_rng(0).random((4, 8, 8)) > 0.5).astype("uint8") * 255
-        # data
         for mask in masks:
             loss = F.cross_entropy(torch.randn(1, 2, 8, 8), torch.tensor(mask)[None].long())
         """,
         "image-mask",
         ["`masks`"],
+    ),
+    "a mask resized with interpolation": Story(
+        """
+        drawn = (torch.rand(2, 1, 6, 6) > 0.5) * 255.0
+        mask = F.interpolate(drawn, size=40, mode="bilinear").round()[:, 0].long()
+        loss = F.cross_entropy(torch.randn(2, 2, 40, 40), mask)
+        """,
+        "damaged-labels",
+        ["nearest-neighbour"],
+        avoids=("256",),
+    ),
+    "a size that would leave most outputs unused": Story(
+        FRAME + "    df['cover'] = np.arange(200) % 10 * 9" + TRAINING,
+        "damaged-labels",
+        ["Only 10 different values", "most outputs unused"],
+        avoids=("82",),
+    ),
+    "one batch is too little to call outputs unused": Story(
+        "loss = F.cross_entropy(torch.randn(8, 10), torch.randperm(100)[:8] + 0)", "too-few-outputs", ["at least"]
+    ),
+    "a last layer that is never called": Story(
+        """
+        net = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 5))
+        loss = F.cross_entropy(net[0](torch.randn(5, 4)).relu(), torch.arange(5))
+        """,
+        "layer-not-called",
+        ["`net[1]` would fit"],
+    ),
+    "every label is withheld": Story(
+        FRAME + "    df['cover'] = -1" + TRAINING, "no-labels", ["Every one of the 200 rows"], avoids=("ignore_index",)
+    ),
+    "a hidden folder is a class": Story(
+        """
+        import os, PIL.Image
+        from torchvision import datasets, transforms
+        for kind in ("cat", "dog", ".ipynb_checkpoints"):
+            os.makedirs(f"pets/{kind}", exist_ok=True)
+            PIL.Image.new("L", (1, 1)).save(f"pets/{kind}/0.png")
+        pets, head = datasets.ImageFolder("pets", transforms.ToTensor()), nn.Linear(3, 2)
+        for images, labels in DataLoader(pets, 3):
+            loss = F.cross_entropy(head(images.flatten(1)), labels)
+        """,
+        "hidden-folder",
+        ["Remove `.ipynb_checkpoints`"],
+        avoids=("3 outputs",),
+    ),
+    "labels that have names": Story(
+        BERT
+        + """
+    config.id2label = {0: "O", 1: "B-PER"}
+    model = BertForTokenClassification(config)
+    loss = model(torch.tensor([[5, 6, 7]]), labels=torch.tensor([[0, 1, 2]])).loss
+    """,
+        "too-few-outputs",
+        ["names to `id2label`"],
+        avoids=("num_labels=",),
     ),
     "padding of minus one": Story(
         """
@@ -132,7 +178,7 @@ STORIES = {
         损失 = F.cross_entropy(torch.randn(6, 4), 标签.view(-1))
         """,
         "ignore-marker",
-        ["`标签[0, 2]` is -1", "标签.view(-1), ignore_index=-1)"],
+        ["`标签[0, 2]` is -1", "`ignore_index=-1`", "If -1 is a class"],
     ),
     "two markers": Story(
         """
@@ -140,7 +186,7 @@ STORIES = {
         loss = F.cross_entropy(torch.randn(4, 4), tags)
         """,
         "ignore-marker",
-        ["masked_fill(tags == -1, -100)"],
+        ["write -100 in its place"],
     ),
     "another ignore_index": Story(
         """
@@ -154,7 +200,6 @@ STORIES = {
         """
         from torchvision.models import resnet18
         net = resnet18(num_classes=10)
-        # model
         class Pets(Dataset):
             def __init__(self):
                 self.samples = [(f"{n}.jpg", n % 12) for n in range(24)]
@@ -167,7 +212,7 @@ STORIES = {
             loss = F.cross_entropy(net(images), labels)
         """,
         "too-few-outputs",
-        ["net.fc = torch.nn.Linear(512, 12)", "row 10 of `pets.samples`, and 3 more"],
+        ["`net.fc` has 10", "12 outputs", "row 10 of `pets.samples`, and 3 more"],
     ),
     "num_labels through Trainer": Story(
         BERT
@@ -177,13 +222,12 @@ STORIES = {
     moods = ["negative", "positive"] * 10 + ["neutral"] * 4
     rows = [{"input_ids": torch.randint(5, 50, (6,)), "labels": label_ids[mood]} for mood in moods]
     model = BertForSequenceClassification(config)
-    # model
     settings = TrainingArguments("out", num_train_epochs=1, report_to="none", save_strategy="no", use_cpu=True)
     trainer = Trainer(model=model, args=settings, train_dataset=rows)
     trainer.train()
     """,
         "too-few-outputs",
-        ["`num_labels=2`", "num_labels = 3", "`neutral`", "of `rows`, and 3 more", "global_step"],
+        ["`num_labels=2`", "`num_labels=3`", "`neutral`", "of `rows`, and 3 more", "global_step"],
     ),
     "num_labels of a checkpoint": Story(
         BERT
@@ -192,12 +236,11 @@ STORIES = {
     BertForTokenClassification(config).save_pretrained("tagger")
     del BertForTokenClassification
     model = AutoModelForTokenClassification.from_pretrained("tagger")
-    # model
     batch = {"input_ids": torch.tensor([[5, 6, 7, 8, 9]]), "labels": torch.tensor([[-100, 0, 4, 3, 2]])}
     loss = model(**batch).loss
     """,
         "too-few-outputs",
-        ['`batch["labels"][0, 2]` is 4', "AutoModelForTokenClassification.from_pretrained('tagger', num_labels=5"],
+        ['`batch["labels"][0, 2]` is 4', "`num_labels=5`"],
     ),
     "lightning": Story(
         """
@@ -212,7 +255,6 @@ STORIES = {
             def configure_optimizers(self):
                 return torch.optim.SGD(self.parameters())
         classifier = Classifier()
-        # model
         species = torch.tensor([0, 1, 2] * 4 + [3])
         loader = DataLoader(TensorDataset(torch.randn(13, 4), species), batch_size=4)
         quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
@@ -225,5 +267,5 @@ STORIES = {
 
 
 @pytest.mark.parametrize("story", STORIES.values(), ids=list(STORIES))
-def test_the_label_is_explained_and_each_fix_works(story, folder):
+def test_the_label_is_explained(story, folder):
     story.check("label-out-of-range", folder)

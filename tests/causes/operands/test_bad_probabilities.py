@@ -1,4 +1,4 @@
-"""Each situation is worded in the user's names, and the cell passes once its fix is applied."""
+"""Each situation is worded in the user's names, with the user's choices."""
 
 import pytest
 
@@ -13,12 +13,12 @@ PROBABILITIES = {
         loss = adversarial(D(torch.randn(64, 2) * 6), torch.ones(64, 1))
         """,
         "no-sigmoid",
-        ["adversarial = torch.nn.BCEWithLogitsLoss(reduction=adversarial.reduction)"],
+        ["`adversarial` takes", "If no other line reads", "end the model with a sigmoid"],
     ),
     "no sigmoid, as a function": Story(
         "loss = F.binary_cross_entropy(torch.tensor([0.3, -2.5]), torch.ones(2))",
         "no-sigmoid",
-        ["-2.5", "BCEWithLogitsLoss", "F.binary_cross_entropy_with_logits("],
+        ["-2.5", "BCEWithLogitsLoss"],
     ),
     "tanh at the end": Story(
         """
@@ -42,12 +42,11 @@ PROBABILITIES = {
         loss = F.binary_cross_entropy(torch.rand(2, 2), mask)
         """,
         "image-mask",
-        ["(torch.rand(2, 2), mask / 255)"],
+        ["divide them by 255"],
     ),
     "targets are signs": Story(
         """
         y = np.array([1, -1, 1, 1, -1, -1])
-        # data
         loss = F.binary_cross_entropy(torch.rand(6), torch.tensor(y).float())
         """,
         "signed-targets",
@@ -56,7 +55,6 @@ PROBABILITIES = {
     "target is missing": Story(
         """
         df = pd.DataFrame({"churned": [0, 1, None, 1, 0]})
-        # data
         loss = F.binary_cross_entropy(torch.rand(len(df)), torch.tensor(df["churned"].to_numpy()).float())
         """,
         "missing-value",
@@ -69,36 +67,30 @@ PROBABILITIES = {
             loss = F.binary_cross_entropy(torch.rand(4), sex.float())
         """,
         "starts-at-one",
-        ["(sex - 1).float()"],
+        ["subtract 1"],
+    ),
+    "soft labels above one": Story(
+        "loss = F.binary_cross_entropy(torch.rand(2), torch.tensor([0.8, 1.15]))",
+        "targets-out-of-range",
+        ["soft labels"],
+        avoids=("unnormalised",),
     ),
     "three classes": Story(
         "loss = F.binary_cross_entropy(torch.rand(3), torch.tensor([0.0, 1.0, 2.0]))",
         "targets-out-of-range",
         ["CrossEntropyLoss"],
-        runnable=0,
     ),
     "scores into bernoulli": Story("drawn = torch.bernoulli(torch.tensor([0.5, 3.0]) * 2)", "no-sigmoid", ["6"]),
 }
 
 DISTRIBUTIONS = {
-    "torch under another name": Story(
-        """
-        import torch as th
-        logp, n = th.randn(4).log_softmax(0), 1
-        for drawn in th.multinomial(logp, n):
-            pass
-        """,
-        "log-probabilities",
-        ["for drawn in th.multinomial(logp.exp(), n):"],
-    ),
     "logits": Story(
         """
         logits = torch.tensor([[2.0, -1.5, 0.3]])
         token = torch.multinomial(logits / 0.8, 1)
         """,
         "scores",
-        ["(logits / 0.8).softmax(-1)"],
-        runnable=2,
+        ["`softmax`", "absolute values"],
     ),
     "log-probabilities": Story(
         """
@@ -106,7 +98,7 @@ DISTRIBUTIONS = {
         token = scores.multinomial(1)
         """,
         "log-probabilities",
-        ["scores.exp().multinomial(1)"],
+        ["`exp`"],
     ),
     "just below zero": Story(
         "token = torch.multinomial(torch.tensor([0.5, -1e-8, 0.5]), 1)", "negative-weights", ["-1e-08"]
@@ -133,24 +125,22 @@ SIZES = {
     "output_size": Story(
         "frames = torch.repeat_interleave(torch.tensor([2, 3]), output_size=4)", "output-size", ["add up to 5"]
     ),
-    "mask": Story(
-        "torch.zeros(4).masked_scatter(torch.arange(4) > 0, torch.ones(2))", "mask", ["selects 3", "only 2"], runnable=0
-    ),
+    "mask": Story("torch.zeros(4).masked_scatter(torch.arange(4) > 0, torch.ones(2))", "mask", ["selects 3", "only 2"]),
 }
 
 
 @pytest.mark.parametrize("story", PROBABILITIES.values(), ids=list(PROBABILITIES))
-def test_the_probability_is_explained_and_each_fix_works(story, folder):
+def test_the_probability_is_explained(story, folder):
     story.check("probability-out-of-range", folder)
 
 
 @pytest.mark.parametrize("story", DISTRIBUTIONS.values(), ids=list(DISTRIBUTIONS))
-def test_the_weights_are_explained_and_each_fix_works(story, folder):
+def test_the_weights_are_explained(story, folder):
     story.check("invalid-distribution", folder)
 
 
 @pytest.mark.parametrize("story", SIZES.values(), ids=list(SIZES))
-def test_the_sizes_are_explained_and_each_fix_works(story, folder):
+def test_the_sizes_are_explained(story, folder):
     story.check("shape-mismatch", folder)
 
 

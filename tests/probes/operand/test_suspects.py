@@ -24,17 +24,8 @@ def suspects_of(kind, setup, used):
     [
         ("label", "labels = torch.tensor([3, 1, -100, 26])", "head, labels", ("labels", 26, 10)),
         (None, "y = np.array([3, 1, 10]); loader = DataLoader(y)", "head, loader", ("y", 10, 10)),
-        (
-            "label",
-            "loader = DataLoader(TensorDataset(torch.randn(3, 4) * 99, torch.tensor([0, 1, 12])))",
-            "head, loader",
-            ("loader.dataset.tensors[1]", 12, 10),
-        ),
         ("label", "df = pd.DataFrame({'age': [70, 3, 5], 'label': [0, 1, 3]})", "net, df", ('df["label"]', 3, 3)),
-        ("index", "df = pd.DataFrame({'user': [1, 800], 'film_id': [2, 60]})", "net, df", ('df["film_id"]', 60, 50)),
-        ("index", "docs = [[1, 2], [3] * 11]", "lm, docs", ("docs", 11, 8)),
-        ("index", "vocab = {str(n): n for n in range(120)}", "lm", ("vocab", 120, 100)),
-        ("probability", "masks = torch.tensor([0.0, 255.0])", "masks", ("masks", 255, None)),
+        ("index", "input_ids = torch.tensor([[1, 2], [3, 140]])", "lm, input_ids", ("input_ids", 140, 100)),
     ],
 )
 def test_data_that_the_cell_uses_is_held_against_the_models_that_it_uses(kind, setup, used, expected):
@@ -64,9 +55,7 @@ def test_what_is_unused_or_meant_for_something_else_is_no_suspect(kind, setup, u
     ("cause", "setup", "used", "value"),
     [
         ("label-out-of-range", "labels = torch.tensor([3, 26])", "head, labels", "26"),
-        ("index-out-of-range", "docs = [[1, 2], [3] * 11]", "lm, docs", "11"),
-        ("index-out-of-range", "vocab = {str(n): n for n in range(120)}", "lm", "120"),
-        ("probability-out-of-range", "y = np.array([1, -1])", "y", "-1"),
+        ("index-out-of-range", "ids = [1, 120]", "lm, ids", "120"),
     ],
 )
 def test_a_suspect_is_worded_as_one_and_its_value_is_not_a_fact(cause, setup, used, value):

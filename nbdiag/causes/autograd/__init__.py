@@ -1,0 +1,1 @@
+"""Errors that `backward()` reports, and that another line causes."""
