@@ -88,12 +88,15 @@ class GraphTrace:
             self._freed_by = dict(list(self._freed_by.items())[_NODES_KEPT // 2 :])
 
     def _settle_writes(self) -> None:
-        """torch counts a write once the mode has returned. One through `.data` has a counter of its own, from 0."""
+        """torch counts a write once the mode has returned.
+
+        `.data` counts from 0 by itself, and never requires a gradient. So a write that does takes its place.
+        """
         unsettled, self._unsettled = self._unsettled, []
         for tensor, version, write in unsettled:
             writes = self._writes.setdefault(tensor.untyped_storage(), {})
-            if tensor._version > version:
-                writes.setdefault(version, write)
+            if tensor._version > version and (tensor.requires_grad or version not in writes):
+                writes[version] = write
             if len(writes) > _WRITES_KEPT:
                 del writes[next(iter(writes))]
 
@@ -121,13 +124,13 @@ class GraphTrace:
             self._settle_writes()
             nodes = _newest_first(roots)
             for node in nodes:
-                freed_by = self._freed_by.get(node._sequence_nr())
-                if freed_by is failed or (saved := _refused(node, gist)) is None:
+                if (saved := _refused(node, gist)) is None:
                     continue
                 if _CHANGED in gist:
                     self._found = gist, self._changed(node, saved, gist, site)
                     return
-                if freed_by is not None:
+                # The pass that failed has itself freed the nodes that it got through.
+                if (freed_by := self._freed_by.get(node._sequence_nr(), failed)) is not failed:
                     self._found = gist, self._freed(node, nodes, freed_by, site)
                     return
 

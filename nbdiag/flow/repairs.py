@@ -23,6 +23,8 @@ def goal_of(diagnosis: Diagnosis, evidence: Evidence) -> Goal | None:
     is_matched |= rerun.outcome == "passed" and any(one.kind == "edited-module" for one in rerun.differences)
     if moves is None or not (is_matched or rerun.outcome == "not-needed") or (moves == "memory" and memory is None):
         return None
+    if not diagnosis.explanation.needs_edit:
+        return None
     # Beside the kernel there is less room, so memory may run out a line earlier. A NaN is met at a later step.
     line = None if moves in ("memory", "domain") else diagnosis.location
     origin = evidence.fault.nan_origin if evidence.fault else None
@@ -49,4 +51,5 @@ def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
         same = (origin.cell, origin.file, origin.line)
         others = tuple(mark for mark in others if not (at := mark.location) or (at.cell, at.file, at.line) != same)
         words = replace(words, marks=(*failed, Mark(tr("Began here"), origin), *others))
+    origin = origin or diagnosis.origin
     return replace(diagnosis, explanation=words, origin=origin, trials=repair.state, trial_hazards=repair.hazards)

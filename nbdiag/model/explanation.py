@@ -79,3 +79,4 @@ class Explanation:
     marks: tuple[Mark, ...] = ()
     bars: tuple[Bar, ...] = ()
     evidence: tuple[Text, ...] = ()
+    needs_edit: bool = True  # False where the user's code is not at fault, so that any edit would hide the cause

@@ -40,6 +40,7 @@ def probe(
         evidence = replace(evidence, stock=replace(found, cells_to_run=cells_to_rebuild(useful, found.lost)))
     evidence = dispatch.gather(verdict.cause, evidence, site, error)
     forget_previous_error()
+    site = CodeSite(frames, locate, namespace)  # The first one has remembered the frames' values, and would keep them.
     return _with_room(evidence, site)
 
 

@@ -89,7 +89,7 @@ def explained(cause, **evidence):
 
 def words(explanation, language="en"):
     """All that a panel would show of it. Every text must be whole, and in the language asked for."""
-    marks = [text for mark in explanation.marks for text in (mark.label, mark.note)]
+    marks = [text for mark in explanation.marks for text in (mark.label, mark.note) if text]
     advice = [fix.advice for fix in explanation.fixes]
     texts = [explanation.title, explanation.summary, *explanation.details, *marks, *advice, *explanation.evidence]
     for text in texts:

@@ -99,7 +99,10 @@ def explanation(
         "holders": [{"name": each.name, "kind": each.kind, "bytes": each.size} for each in memory.holders[:8]],
     }
     bars = chart.bars(memory, first.bars)
-    return Explanation(first.title, summary, tuple(details), tuple(fixes), facts, first.marks, bars, account)
+    needs_edit = first.reason not in _NOT_THE_NOTEBOOKS
+    return Explanation(
+        first.title, summary, tuple(details), tuple(fixes), facts, first.marks, bars, account, needs_edit
+    )
 
 
 def _room_for_the_next_try(memory: Memory, advises_free: bool) -> list[Text]:

@@ -63,9 +63,7 @@ class Observed:
             return None
         if source is None:
             return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
-        name: Text | str = code(source.title or source.name)
-        if not source.title:
-            name = tr("{column} of {name}", column=code(source.column), name=name)
+        name = _column_of(source)
         if source.partial:
             return tr(
                 "The values in the first {rows:,} rows of {name} run from {low} to {high}.",
@@ -160,6 +158,12 @@ def numeral(value: float) -> str:
     return f"{value:.8g}" if float(f"{value:.4g}") == 1 else f"{value:.4g}"
 
 
+def _column_of(source: Source) -> Text | str:
+    if source.title:
+        return code(source.title)
+    return tr("{column} of {name}", column=code(source.column), name=code(source.name))
+
+
 def is_wholly_bad(source: Source) -> bool:
     return source.others + 1 == source.rows > 1 and not (source.partial or source.guessed)
 
@@ -167,7 +171,7 @@ def is_wholly_bad(source: Source) -> bool:
 def where_in_data(source: Source) -> Text:
     name, column = code(source.name), code(source.column)
     if is_wholly_bad(source):
-        return tr("Every one of the {rows:,} rows of {name} is bad.", rows=source.rows, name=name)
+        return tr("Every one of the {rows:,} rows of {name} is bad.", rows=source.rows, name=_column_of(source))
     row = source.row if isinstance(source.row, int) else code(source.row)
     if source.column is None:
         place = tr("row {row} of {name}", row=row, name=name)

@@ -26,7 +26,8 @@ def find(kind: Kind | None, site: CodeSite) -> tuple[Suspect, ...]:
     """At most one of each kind. With no `kind`, both labels and ids are tried."""
     if "numpy" not in sys.modules or "torch" not in sys.modules:
         return ()
-    reached = holders(site.mentioned, _SECONDS / 5)
+    shortest = {id(named[1]): named for named in holders(site.scope, _SECONDS / 5)}
+    reached = [shortest.get(id(named[1]), named) for named in holders(site.mentioned, _SECONDS / 5)]
     models = [named for named in reached if is_module(named[1])]
     allowance, columns = Allowance(_ELEMENTS, _SECONDS), []
     for name, value in quickest_first(reached):

@@ -309,6 +309,7 @@ def test_another_notebook_is_named_and_no_smaller_batch_is_advised(notebook):
     assert reason(answer) == "other-process"
     assert "`gan.ipynb`" in answer["summary"] and "/home/ann" not in notebook.panel
     assert "batch" not in str(answer["fixes"])
+    assert notebook.kernel.evaluate("__import__('nbdiag').last().trials") == "none"
 
 
 def test_the_trainers_gathered_predictions_are_not_blamed_on_the_batch(notebook):

@@ -75,7 +75,7 @@ STORIES = {
         loss = F.cross_entropy(torch.randn(5, 3), torch.tensor([row["stars"] for row in rows]))
         """,
         "raw-codes",
-        ["field `stars`, row 0 of `rows`"],
+        ["Every one of the 5 rows of `stars` of `rows`"],
     ),
     "only a batch is known": Story(
         """
