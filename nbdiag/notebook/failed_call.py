@@ -45,6 +45,7 @@ def _rebind_frames(site: CodeSite, torch: Any) -> None:
         own = {name: value for name, value in frame.f_locals.items() if name not in shared}
         if stand_ins.inputs is None and calls_a_model(frame):
             stand_ins.inputs = set(map(id, stand_ins.heap.search([own[name] for name in own if name != "self"])))
+        stand_ins.keeps_values = stand_ins.inputs is None and (frame, line) in site.own
         _rebind(frame, {name: stand_ins.of(value, _DEPTH) for name, value in own.items()})
 
 
@@ -57,12 +58,13 @@ def _rebind(frame: FrameType, values: dict[str, Any]) -> None:
 
 
 class _StandIns:
-    """A tensor loses its graph. Inside a model's call, a large activation also loses its values."""
+    """A tensor loses its graph. In a library or inside a model's call, a large one also loses its values."""
 
     def __init__(self, torch: Any, heap: HeapSearch) -> None:
         self._torch, self.heap = torch, heap
         self._reader = StorageReader(torch, heap, None)
         self.inputs: set[int] | None = None  # of the outermost model, once the frames have reached its call
+        self.keeps_values = True  # in the frame at hand
 
     def of(self, value: Any, depth: int) -> Any:
         if is_tensor(value):
@@ -78,7 +80,7 @@ class _StandIns:
             rebuilt = [self.of(each, depth - 1) for each in listed]
             return tuple(rebuilt) if issubclass(type(value), tuple) else rebuilt
         # This frame may be the only way to a trained model, or to results that the user's own code has gathered.
-        if not all(map(is_tensor, found)) or self.inputs is None:
+        if not all(map(is_tensor, found)) or self.keeps_values:
             return value
         return f"<{type(value).__name__}, released by nbdiag>"
 
@@ -91,6 +93,7 @@ class _StandIns:
         return is_readable(tensor) and self._reader.node(tensor) is not None
 
     def _is_activation(self, tensor: Any) -> bool:
-        if self.inputs is None or id(tensor) in self.inputs or issubclass(type(tensor), self._torch.nn.Parameter):
+        is_input = id(tensor) in (self.inputs or ())
+        if self.keeps_values or is_input or issubclass(type(tensor), self._torch.nn.Parameter):
             return False
         return is_readable(tensor) and sum(self._reader.sizes(tensor).values()) >= _LARGE

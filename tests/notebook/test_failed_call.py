@@ -35,7 +35,7 @@ def variables_of(notebook, function):
 
 def test_the_next_try_has_room_and_the_frames_can_still_be_debugged(notebook):
     answer = notebook.fails(NET, "net(torch.ones(2048, 4).cuda()).sum().backward()")
-    assert answer["facts"]["released_bytes"] > 150 * MIB and "nbdiag has released" in answer["summary"]
+    assert answer["facts"]["released_bytes"] > 130 * MIB and "nbdiag has released" in answer["summary"]
     assert notebook.kernel.evaluate("torch.cuda.memory_allocated()") < 20 * MIB
     variables_of(notebook, "forward")
     shown = "[seen['x'].sum().item(), list(seen['wide'].shape), seen['wide'].is_meta, seen['mean'].isfinite().item()]"

@@ -94,13 +94,12 @@ def _predictions(memory: Memory, held: list[Holder]) -> Culprit:
 
 def _one_tensor(memory: Memory, held: list[Holder]) -> Culprit:
     title = tr("There is no room for this line's result")
-    summary = tr("This line needs more memory in one piece than the GPU has.")
-    if memory.requested:
-        summary = tr(
-            "This line needs {asked} in one piece, and the GPU does not have it.", asked=size(memory.requested)
-        )
-    fix = Fix(tr("Keep the whole on the CPU, and move and compute one batch of it at a time."))
-    return Culprit("tensor-too-large", sum(holder.size for holder in held), title, summary, (fix,), ("requested",))
+    summary = tr("This line needs more memory in one piece than is free.")
+    fixes = (
+        Fix(tr("Keep the whole on the CPU, and move and compute one batch of it at a time.")),
+        Fix(tr("If the result replaces its input, compute it in place. If it is far larger, look for a broadcast.")),
+    )
+    return Culprit("tensor-too-large", sum(holder.size for holder in held), title, summary, fixes, ("requested",))
 
 
 def _batch(memory: Memory, held: list[Holder]) -> Culprit:

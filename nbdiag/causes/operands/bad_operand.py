@@ -12,6 +12,8 @@ from nbdiag.model.fault import BadOperand, Fault
 from nbdiag.model.scene import Source, Spread, Surroundings
 from nbdiag.model.text import Text, code, joined, tr, tr_plural
 
+_SAY_NOTHING_NEW = ("x", "input", "index", "input_ids", "position_ids")  # as the names of a library's parameters
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -61,10 +63,10 @@ class Observed:
         low, high = numeral(self.spread.lowest), numeral(self.spread.highest)
         if low == high or bad.kind == "size" or bad.problem in ("nan", "infinite", "zero-sum"):
             return None
-        if source is None:
+        if source is None and (not self.around.operand_name or self.around.operand_is_part):
             return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
-        name = _column_of(source)
-        if source.partial:
+        name = _column_of(source) if source else code(self.around.operand_name)
+        if source and source.partial:
             return tr(
                 "The values in the first {rows:,} rows of {name} run from {low} to {high}.",
                 rows=source.rows,
@@ -110,7 +112,7 @@ class Observed:
         if around.passed_as is None or around.kept or self.bad.kind != "index":
             return None
         function, parameter = around.passed_as
-        if parameter in around.operand_name or parameter in ("input", "input_ids", "x", "index"):
+        if parameter in around.operand_name or parameter in _SAY_NOTHING_NEW:
             return None
         return tr("{function} has these values as {parameter}.", function=code(function), parameter=code(parameter))
 
@@ -161,7 +163,9 @@ def numeral(value: float) -> str:
 def _column_of(source: Source) -> Text | str:
     if source.title:
         return code(source.title)
-    return tr("{column} of {name}", column=code(source.column), name=code(source.name))
+    if source.kind == "arrow":
+        return tr("column {column} of {name}", column=code(source.column), name=code(source.name))
+    return tr("field {column} of {name}", column=code(source.column), name=code(source.name))
 
 
 def is_wholly_bad(source: Source) -> bool:
@@ -171,7 +175,9 @@ def is_wholly_bad(source: Source) -> bool:
 def where_in_data(source: Source) -> Text:
     name, column = code(source.name), code(source.column)
     if is_wholly_bad(source):
-        return tr("Every one of the {rows:,} rows of {name} is bad.", rows=source.rows, name=_column_of(source))
+        return tr(
+            "Every one of the {rows:,} rows has a bad value, in {name}.", rows=source.rows, name=_column_of(source)
+        )
     row = source.row if isinstance(source.row, int) else code(source.row)
     if source.column is None:
         place = tr("row {row} of {name}", row=row, name=name)

@@ -13,7 +13,7 @@ _REGISTERED = ("_parameters", "_buffers", "_modules")
 
 
 def parameter_holding(operand: Any, site: CodeSite) -> tuple[str, str] | None:
-    """The outermost library function below the user's line that has it as a parameter, and that parameter."""
+    """The outermost library function or layer below the user's line that has it as a parameter, and that parameter."""
     if not site.own:
         return None
     for frame, _ in site.frames[site.frames.index(site.own[-1]) + 1 :]:
@@ -22,7 +22,7 @@ def parameter_holding(operand: Any, site: CodeSite) -> tuple[str, str] | None:
         code, scope = frame.f_code, frame.f_locals
         for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             if lies_within(operand, scope.get(name)):
-                return code.co_name, name
+                return (type(scope["self"]).__name__ if "self" in scope else code.co_name), name
     return None
 
 

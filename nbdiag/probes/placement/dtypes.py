@@ -26,7 +26,9 @@ _CASTS = {"float", "double", "half", "bfloat16", "long", "int", "bool", "type", 
 
 
 def mismatch(site: CodeSite, message: str) -> Placement | None:
-    if not site.own:
+    named = [dtype for dtype, spelling in _SPELLINGS.items() if re.search(spelling, message)]
+    # Under autocast operands differ all the time, so only an error that speaks of types makes that the fault.
+    if not site.own or not (named or "type" in message.lower()):
         return None
     layer, weights, inputs = wrong_operand.raising_layer(site)
     known = _by_role(site, message)
@@ -41,7 +43,6 @@ def mismatch(site: CodeSite, message: str) -> Placement | None:
             stray, origin = wrong_operand.stray_layer(site, layer, weights[0], lambda each: dtype_of(each) != wanted)
             return Placement(stray, origin=origin, wanted=wanted)
     known = known or _class_weights(site)
-    named = [dtype for dtype, spelling in _SPELLINGS.items() if re.search(spelling, message)]
     if known is None and len(named) < 2:
         return None
     culprit, wanted, role = known or (None, named[0], "")

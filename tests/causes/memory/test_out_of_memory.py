@@ -326,6 +326,7 @@ def test_the_trainers_gathered_predictions_are_not_blamed_on_the_batch(notebook)
         "trainer.evaluate()",
     )
     assert reason(answer) == "results-gathered" and "`eval_accumulation_steps`" in notebook.advice()
+    assert allocated(notebook) < 20 * MIB
 
 
 def test_a_script_is_told_what_the_kernel_holds(notebook):

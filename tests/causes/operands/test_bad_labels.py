@@ -75,7 +75,7 @@ STORIES = {
         loss = F.cross_entropy(torch.randn(5, 3), torch.tensor([row["stars"] for row in rows]))
         """,
         "raw-codes",
-        ["Every one of the 5 rows of `stars` of `rows`"],
+        ["Every one of the 5 rows has a bad value, in field `stars` of `rows`"],
     ),
     "only a batch is known": Story(
         """

@@ -215,6 +215,14 @@ def test_the_wrong_dtype_is_named_with_the_one_that_is_needed(notebook, case):
     notebook.check_renamed()
 
 
+def test_dtypes_that_differ_under_autocast_are_not_blamed_for_another_error(notebook):
+    answer = notebook.fails(
+        f"{LINEAR}\nx, y = torch.ones(2, 4).cuda(), torch.ones(2, 3).cuda()",
+        "with torch.autocast('cuda'):\n    nn.BCELoss()(model(x).sigmoid(), y)",
+    )
+    assert "name" not in answer["facts"] and "`BCEWithLogitsLoss`" in notebook.advice()
+
+
 def test_an_image_of_bytes_in_a_convolution(notebook):
     answer = notebook.fails("image = torch.ones(1, 3, 2, 2).byte().cuda()", "nn.Conv2d(3, 2, 1).cuda()(image)")
     assert (answer["cause"], answer["facts"]["dtype"]) == ("dtype-mismatch", "uint8")
