@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from nbdiag.checks.kernels import KERNELS
 from nbdiag.model.cell import Cell
-from nbdiag.model.text import Text, tr
 
 if TYPE_CHECKING:
     from nbdiag.checks.guard import Guard
@@ -33,18 +32,12 @@ class Watch:
         self._for_cell = True
         self._arm()
 
-    def too_old(self) -> Text | None:
-        """What this cell's checks lack on the torch that is loaded."""
-        from nbdiag.checks.trace import OLDEST_TORCH
-
-        if getattr(sys.modules.get("torch"), "__version__", OLDEST_TORCH) >= OLDEST_TORCH:
-            return None
-        return tr("Following NaNs needs torch {oldest} or newer, so it is off.", oldest=OLDEST_TORCH)
-
     def end_cell(self) -> None:
         if self._for_cell:
             self._for_cell = False
             self._arm()
+        else:
+            KERNELS.remove_unused()  # Another thread may have been in torch when the checks were turned off.
 
     def explain(self, error: BaseException) -> Fault | None:
         """The fault, if a check saw it. Without blocking, nothing else that the guard knows names the true line."""

@@ -11,9 +11,7 @@ _TABLES = ("Embedding", "EmbeddingBag")
 _HEADS = ("Linear", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "ConvTranspose3d")
 _GRAPH_DEPTH = 8
 _MOST_NODES = 50_000
-_SETTINGS = {"max_position_embeddings": "max_positions", "n_positions": "max_positions"} | {
-    name: name for name in ("vocab_size", "type_vocab_size", "pad_token_id")
-}
+_SETTINGS = ("vocab_size", "type_vocab_size")
 
 
 def as_table(name: str, module: Any) -> Layer | None:
@@ -93,7 +91,7 @@ def network_around(layer: str, models: Sequence[Named]) -> HfModel | None:
 
 def _network(name: str, model: Any) -> HfModel:
     stored = attributes(stored_at(model, "config"))
-    config = {ours: stored[theirs] for theirs, ours in _SETTINGS.items() if type(stored.get(theirs)) is int}
+    config = {key: stored[key] for key in _SETTINGS if type(stored.get(key)) is int}
     names_labels = False
     if type(labels := stored.get("id2label")) is dict:
         config["num_labels"] = len(labels)

@@ -56,12 +56,12 @@ DEVICES = {
     "a model never moved": (
         net("pass", "return self.fc(x)").removesuffix(".cuda()"),
         CALL,
-        ("net", "model", None),
+        ("net", "model", "net = Net()"),
     ),
     "a loss with weights": (
         f"{LINEAR}\ncriterion = nn.CrossEntropyLoss(weight=torch.ones(3))",
         "criterion(model(torch.ones(2, 4).cuda()), torch.zeros(2).long().cuda())",
-        ("criterion", "model", None),
+        ("criterion", "model", "criterion = "),
     ),
     "a batch never moved": (
         net("pass", "x = x.view(-1, 4)", "return self.fc(x)") + f"\ndevice = 'cuda'\n{LOADER}",
