@@ -8,7 +8,7 @@ from nbdiag.model.scene import Scene
 from nbdiag.model.text import Text, code, joined, tr
 
 _CARRIED = (
-    tr("If a value is carried on, as a hidden state or a running sum is, `.detach()` it after each step."),
+    tr("If the value from that line is a fixed target, or is carried on as a hidden state is, `.detach()` it."),
     tr("If it is computed once from weights that should learn, compute it again in every step."),
 )
 _SHARED = (

@@ -117,7 +117,8 @@ def _of_series(blank: DataColumn, series: Any, allowance: Allowance) -> Iterator
         nullable = not is_a(series.dtype, "numpy", "dtype")
         yield from _of_array(blank, series.to_numpy(float, na_value=NAN) if nullable else series.to_numpy(), allowance)
     elif series.dtype.name == "object":
-        yield from _joined(blank, list(series.to_numpy()[: allowance.elements // 16]), allowance)
+        cells = list(series.to_numpy()[: allowance.elements // 16])
+        yield from _joined(replace(blank, partial=len(cells) < len(series)), cells, allowance)
 
 
 def _of_arrow(blank: DataColumn, allowance: Allowance) -> Iterator[DataColumn]:
