@@ -142,7 +142,7 @@ class GraphTrace:
                 continue
             write = self._writes.get(tensor.untyped_storage(), {}).get(expected)
             whole = tensor if tensor._base is None else tensor._base
-            spoiler = write and self._spelt_out(write.step, site, write.by_optimizer)
+            spoiler = self._spelt_out(write.step, site, write.by_optimizer) if write else None
             return SpoiltGraph(forward, spoiler, name_of(whole, site), isinstance(whole, self._torch.nn.Parameter))
         return SpoiltGraph(forward, None)
 
@@ -155,7 +155,7 @@ class GraphTrace:
 
     def _maker_of(self, node: Any, site: CodeSite) -> GraphStep | None:
         step = self._recorder.maker_of(node, ())
-        return step and self._spelt_out(step, site)
+        return self._spelt_out(step, site) if step else None
 
     def _spelt_out(self, step: TracedStep, site: CodeSite, by_optimizer: bool = False) -> GraphStep:
         return GraphStep(step.name, step.scene(site.frames, self._locate, site.namespace), by_optimizer)
