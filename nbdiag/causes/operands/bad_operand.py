@@ -63,6 +63,8 @@ class Observed:
         low, high = numeral(self.spread.lowest), numeral(self.spread.highest)
         if low == high or bad.kind == "size" or bad.problem in ("nan", "infinite", "zero-sum"):
             return None
+        if self.around.table and self.around.table.holds == "positions":  # The summary has the sequence's length.
+            return None
         if source is None and (not self.around.operand_name or self.around.operand_is_part):
             return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
         name = _column_of(source) if source else code(self.around.operand_name)
@@ -83,23 +85,26 @@ class Observed:
         return name and code(name + _brackets(self.around.operand_position))
 
     def with_breach(self, rule: Text) -> Text:
-        """A rule, the element that breaks it, and the range of the values."""
+        """A rule, and then the element that breaks it."""
         if self.element:
             breach = tr("But {element} is {value}.", element=self.element, value=self.value)
         elif math.prod(self.bad.shape) > 1 and (place := _brackets(self.bad.position)):
             breach = tr("But the value at {place} is {value}.", place=place, value=self.value)
         else:
             breach = tr("But the value is {value}.", value=self.value)
-        return joined(filter(None, [rule, breach, self.span]))
+        return joined([rule, breach])
 
     def explained(self, title: Text, summary: Text, situation: Situation, **facts: int) -> Explanation:
         source = self.around.source
         if source and source.name == self.around.operand_name and not source.others:
             source = None  # The summary has said where it is.
+        # The range is a detail, so that one which a trial saw over all the data takes its place.
+        seen = [text for text in (self.span, situation.why) if text]
+        details = (joined(seen) if seen else None, where_in_data(source) if source else None, self._other_name())
         return Explanation(
             title,
             summary,
-            details=tuple(filter(None, (situation.why, where_in_data(source) if source else None, self._other_name()))),
+            details=tuple(filter(None, details)),
             fixes=tuple(map(Fix, situation.choices)),
             facts={**self._facts(), **facts, "situation": situation.name},
             marks=(*situation.marks, *backward_marks(self.fault)),
