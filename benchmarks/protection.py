@@ -106,7 +106,9 @@ def late_fault(start):
         with start() as kernel:
             kernel.ok("%load_ext nbdiag\n%config NbDiag.try_budget = 0")
             kernel.ok(TRAINING)
-            loop = f"for n in range({steps} + 9):\n    labels += 10 * (n == {steps})\n    train(1)\n    labels[0].item()"
+            loop = (
+                f"for n in range({steps} + 9):\n    labels += 10 * (n == {steps})\n    train(1)\n    labels[0].item()"
+            )
             result = kernel.run(loop)
             raised = next(seconds for seconds, kind, _ in result.arrivals if kind == "error")
             name, confidence = f"a fault after {steps:,} steps, {raised:.0f} s", kernel.answer()["confidence"]

@@ -23,7 +23,7 @@ from nbdiag.probes.operand.context import source_of_missing
 from nbdiag.usercode.safe_inspect import Frames, is_a
 from nbdiag.usercode.site import CodeSite
 
-Traced = frozenset[Literal["nan", "operations"]]
+Traced = frozenset[Literal["nan", "operations", "graph"]]
 
 
 @dataclasses.dataclass(frozen=True)

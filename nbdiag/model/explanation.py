@@ -55,6 +55,7 @@ class Mark:
     label: Text
     location: Location | None
     note: Text | None = None
+    is_origin: bool = False  # the mistake began there
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,4 @@ class Explanation:
     marks: tuple[Mark, ...] = ()
     bars: tuple[Bar, ...] = ()
     evidence: tuple[Text, ...] = ()
+    needs_edit: bool = True  # False where the user's code is not at fault, so that any edit would hide the cause

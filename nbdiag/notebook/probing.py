@@ -10,8 +10,10 @@ from nbdiag.model.cell import Cell
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Verdict
 from nbdiag.model.inventory import Inventory
+from nbdiag.model.memory import Memory
 from nbdiag.model.place import Locate
 from nbdiag.model.scene import Stock
+from nbdiag.notebook.last_error import forget_previous_error
 from nbdiag.probes import scene
 from nbdiag.probes.operand import suspects
 from nbdiag.rerun.plan import cells_to_rebuild
@@ -38,7 +40,25 @@ def probe(
     if evidence.context_dead:
         with contained():
             evidence = replace(evidence, stock=_stock(forecast(), cells))
-    return dispatch.gather(verdict.cause, evidence, site, error)
+    evidence = dispatch.gather(verdict.cause, evidence, site, error)
+    forget_previous_error()
+    site = CodeSite(frames, locate, namespace)  # The first one has remembered the frames' values, and would keep them.
+    return _with_room(evidence, site)
+
+
+def _with_room(evidence: Evidence, site: CodeSite) -> Evidence:
+    """After a full GPU, the traceback would keep it full for the trials and for the user's next try."""
+    memory = evidence.observed(Memory)
+    if memory is None or not (memory.requested and memory.held_by_ipython and site.frames) or evidence.context_dead:
+        return evidence
+    from nbdiag.notebook import failed_call
+
+    regained = failed_call.release(site, memory.device)
+    previous = sum(holder.size for holder in memory.holders if holder.kind == "error")
+    after = replace(
+        memory, regained=max(0, regained - previous), held_by_ipython=max(0, memory.held_by_ipython - regained)
+    )
+    return replace(evidence, observations=tuple(after if each is memory else each for each in evidence.observations))
 
 
 def _stock(inventory: Inventory, cells: Sequence[Cell]) -> Stock:

@@ -12,14 +12,16 @@ from nbdiag.model.fault import BadOperand, Fault
 from nbdiag.model.scene import Source, Spread, Surroundings
 from nbdiag.model.text import Text, code, joined, tr, tr_plural
 
+_SAY_NOTHING_NEW = ("x", "input", "index", "input_ids", "position_ids")  # as the names of a library's parameters
+
 
 @dataclass(frozen=True)
 class Situation:
-    """Why the value is there, and what to do about it. `name` stands for it in the facts."""
+    """What else was seen of the value, and the user's choices, likeliest first. `name` stands for it in the facts."""
 
     name: str
     why: Text | None
-    fixes: tuple[Fix, ...]
+    choices: tuple[Text, ...]
     marks: tuple[Mark, ...] = ()
 
 
@@ -28,10 +30,6 @@ class Observed:
     fault: Fault
     bad: BadOperand
     around: Surroundings
-
-    @property
-    def line(self) -> str:
-        return location.source.strip() if (location := self.fault.scene.location) else ""
 
     @property
     def value(self) -> str:
@@ -59,15 +57,26 @@ class Observed:
         return bool(self.source and not self.source.partial)
 
     @property
-    def span(self) -> Text:
-        """How far the values range."""
+    def span(self) -> Text | None:
+        """How far the values range, and in what. It is the one place where a range is stated."""
+        bad, source = self.bad, self.source
         low, high = numeral(self.spread.lowest), numeral(self.spread.highest)
-        if low == high:
-            return tr("The only value here is {low}.", low=low)
-        if self.source:
-            name = code(self.source.target or self.source.name)
-            return tr("The values in {name} run from {low} to {high}.", name=name, low=low, high=high)
-        return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
+        if low == high or bad.kind == "size" or bad.problem in ("nan", "infinite", "zero-sum"):
+            return None
+        if self.around.table and self.around.table.holds == "positions":  # The summary has the sequence's length.
+            return None
+        if source is None and (not self.around.operand_name or self.around.operand_is_part):
+            return tr("The values in this batch run from {low} to {high}.", low=low, high=high)
+        name = _column_of(source) if source else code(self.around.operand_name)
+        if source and source.partial:
+            return tr(
+                "The values in the first {rows:,} rows of {name} run from {low} to {high}.",
+                rows=source.rows,
+                name=name,
+                low=low,
+                high=high,
+            )
+        return tr("The values in {name} run from {low} to {high}.", name=name, low=low, high=high)
 
     @property
     def element(self) -> str:
@@ -89,15 +98,28 @@ class Observed:
         source = self.around.source
         if source and source.name == self.around.operand_name and not source.others:
             source = None  # The summary has said where it is.
+        # The range is a detail, so that one which a trial saw over all the data takes its place.
+        seen = [text for text in (self.span, situation.why) if text]
+        details = (joined(seen) if seen else None, where_in_data(source) if source else None, self._other_name())
         return Explanation(
             title,
             summary,
-            details=tuple(each for each in (situation.why, source and where_in_data(source)) if each),
-            fixes=situation.fixes,
+            details=tuple(filter(None, details)),
+            fixes=tuple(map(Fix, situation.choices)),
             facts={**self._facts(), **facts, "situation": situation.name},
             marks=(*situation.marks, *backward_marks(self.fault)),
             evidence=(*self._notes(), *operation_notes(self.fault.forward)),
         )
+
+    def _other_name(self) -> Text | None:
+        """What a library calls the operand, where that says more than the user's own name for it."""
+        around = self.around
+        if around.passed_as is None or around.kept or self.bad.kind != "index":
+            return None
+        function, parameter = around.passed_as
+        if parameter in around.operand_name or parameter in _SAY_NOTHING_NEW:
+            return None
+        return tr("{function} has these values as {parameter}.", function=code(function), parameter=code(parameter))
 
     def _facts(self) -> dict[str, Any]:
         bad, around = self.bad, self.around
@@ -125,9 +147,6 @@ class Observed:
             bad=bad.bad,
             total=total,
         )
-        if bad.lowest is not None and bad.highest is not None:
-            low, high = numeral(bad.lowest), numeral(bad.highest)
-            yield tr("Its smallest value is {low} and its largest {high}.", low=low, high=high)
 
 
 def observed(evidence: Evidence, *kinds: str) -> Observed | None:
@@ -146,8 +165,24 @@ def numeral(value: float) -> str:
     return f"{value:.8g}" if float(f"{value:.4g}") == 1 else f"{value:.4g}"
 
 
+def _column_of(source: Source) -> Text | str:
+    if source.title:
+        return code(source.title)
+    if source.kind == "arrow":
+        return tr("column {column} of {name}", column=code(source.column), name=code(source.name))
+    return tr("field {column} of {name}", column=code(source.column), name=code(source.name))
+
+
+def is_wholly_bad(source: Source) -> bool:
+    return source.others + 1 == source.rows > 1 and not (source.partial or source.guessed)
+
+
 def where_in_data(source: Source) -> Text:
     name, column = code(source.name), code(source.column)
+    if is_wholly_bad(source):
+        return tr(
+            "Every one of the {rows:,} rows has a bad value, in {name}.", rows=source.rows, name=_column_of(source)
+        )
     row = source.row if isinstance(source.row, int) else code(source.row)
     if source.column is None:
         place = tr("row {row} of {name}", row=row, name=name)
