@@ -14,6 +14,14 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def duration(seconds: float) -> Text:
+    if seconds < 90:
+        return tr("{seconds:.0f} s", seconds=seconds)
+    if seconds < 90 * 60:
+        return tr("{minutes:.0f} min", minutes=seconds / 60)
+    return tr("{hours:.1f} h", hours=seconds / 3600)
+
+
 def listed(names: Sequence[str], shown: int = 3) -> Text:
     """As in "`a`, `b` and `c`"."""
     marked = [code(name) for name in names[:shown]]

@@ -41,6 +41,9 @@ class Diagnosis:
     origin: Location | None = None  # the line where the mistake began
     trials: TrialState = "none"  # how far the search for a tried fix has come
     trial_hazards: tuple[str, ...] = ()
+    cell_to_run: int | None = None  # after `%nbdiag fix`. None where the failure did not come from this kernel's cells.
+    fix_may_restart: bool = False  # An edit is in a module that has to be read again.
+    fixed_by: int | None = None  # the number of the fix that has been made
 
     @property
     def summary(self) -> str:

@@ -46,6 +46,7 @@ class Fix:
     trial_note: Text | None = None
     sources: tuple[EditedSource, ...] = ()
     gist: Text | None = None  # the advice without its words on where the code goes
+    consequences: tuple[Text, ...] = ()  # of `%nbdiag fix`: what becomes of the training, and what runs again
 
 
 @dataclass(frozen=True)

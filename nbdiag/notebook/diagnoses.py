@@ -65,6 +65,8 @@ class Diagnoses:
             job = replace(self.job(len(job.cells) - 1), cells=job.cells, required=job.required, new_cell=job.new_cell)
         opened = OpenDiagnosis(self.session, job)
         diagnosis = replace(answer.diagnosis, restart_needed=False, stock=None)
+        if not is_in_journal:
+            opened.cell_to_run, diagnosis = None, replace(diagnosis, cell_to_run=None)
         opened.answer = Answer(diagnosis, replace(answer.evidence, context_dead=False, stock=None), answer.verdict)
         self.make_current(opened)
 

@@ -21,6 +21,7 @@ def load(shell: Any) -> None:
     session = Session(shell)
     shell.configurables.append(session.settings)
     shell.register_magics(NbDiagMagics(shell, session))
+    shell.input_transformers_cleanup.insert(0, session.edited_cells.transform)
     shell.input_transformers_cleanup.append(_transform)
     shell.events.register("pre_run_cell", session.before_cell)
     shell.events.register("post_run_cell", session.after_cell)
@@ -36,6 +37,7 @@ def unload() -> None:
     shell = ending.shell
     shell.events.unregister("pre_run_cell", ending.before_cell)
     shell.events.unregister("post_run_cell", ending.after_cell)
+    shell.input_transformers_cleanup.remove(ending.edited_cells.transform)
     shell.input_transformers_cleanup.remove(_transform)
     for kind, name in _MAGICS:
         shell.magics_manager.magics[kind].pop(name, None)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from nbdiag.boundary import contained
 from nbdiag.flow.diagnose import Answer, Rerunner, go_on
 from nbdiag.flow.kernel_line import with_kernel_line
 from nbdiag.interrupts import interruptible
+from nbdiag.model.cell import Cell
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Verdict
 from nbdiag.model.rerun import Explains, Finding, Reason, Rerun
+from nbdiag.model.text import Text
 from nbdiag.notebook.ui.buttons import buttons_for
 from nbdiag.notebook.ui.panel import Panel
 from nbdiag.rerun.job import Job, RerunOptions
@@ -33,6 +36,8 @@ class OpenDiagnosis:
         self.panel = panel or Panel(session)  # the one that shows a rerun's progress
         self.fresh_run: Rerun | None = None  # of a later `%%diagnose` cell, which no report mixes with this failure
         self._panels = [self.panel]
+        self.cell_to_run = _cell_to_run(job, session.journal.cells)
+        self._is_shown = False  # in this kernel
         self._hazards_shown: frozenset[str] = frozenset()
 
     @property
@@ -41,6 +46,21 @@ class OpenDiagnosis:
         diagnosis = self.answer.diagnosis
         died_since = self.session.context.dead and diagnosis.trigger not in ("log", "warning")
         return replace(diagnosis, restart_needed=True) if died_since else diagnosis
+
+    @property
+    def failed_entry(self) -> int | None:
+        """In the journal. None for a command."""
+        return len(self.job.cells) - 1 if self.job and self.job.cells else None
+
+    def fix(self, number: int) -> Text:
+        from nbdiag.notebook.fixing.fix import begin
+
+        return begin(self.session, self, number)
+
+    def mark_fixed(self, number: int) -> None:
+        self.answer = replace(self.answer, diagnosis=replace(self.answer.diagnosis, fixed_by=number))
+        for panel in self._panels if self._is_shown and self.session.can_redraw else ():
+            self.draw(panel)
 
     def rerunner(self, force: bool = False, **flags: bool) -> Rerunner | None:
         options = replace(options_of(self.session, **flags), accepted=None if force else self._hazards_shown)
@@ -82,7 +102,8 @@ class OpenDiagnosis:
         self.session.diagnoses.mark_fault(len(self.job.cells) - 1, evidence.fault, evidence.rerun.cell)
 
     def show(self, answer: Answer) -> None:
-        self.answer, self.fresh_run, rerun = answer, None, answer.diagnosis.rerun
+        answer = replace(answer, diagnosis=self._with_next_step(answer.diagnosis))
+        self.answer, self.fresh_run, rerun, self._is_shown = answer, None, answer.diagnosis.rerun, True
         self.session.diagnoses.make_current(self)
         if rerun.outcome == "offered":
             self._hazards_shown |= frozenset(rerun.hazards)
@@ -103,6 +124,15 @@ class OpenDiagnosis:
         for panel in self._panels:
             panel.close()
 
+    def _with_next_step(self, diagnosis: Diagnosis) -> Diagnosis:
+        if self.cell_to_run is None or not any(fix.edits for fix in diagnosis.explanation.fixes):
+            return diagnosis
+        from nbdiag.notebook.fixing.fix import with_consequences
+
+        with contained():  # A notebook that defeats the analysis still gets its diff.
+            return replace(with_consequences(self.session, diagnosis, self.failed_entry), cell_to_run=self.cell_to_run)
+        return diagnosis
+
     def _new_panel(self, follow_on: bool = False) -> Panel:
         self._panels.append(Panel(self.session, follow_on))
         return self._panels[-1]
@@ -115,6 +145,14 @@ class OpenDiagnosis:
         else:
             diagnosis = replace(diagnosis, rerun=replace(diagnosis.rerun, outcome="stopped", reason=reason))
         self.show(replace(self.answer, diagnosis=diagnosis))
+
+
+def _cell_to_run(job: Job | None, journal: Sequence[Cell]) -> int | None:
+    """None for a failure that this kernel's variables have no part in, such as an ended kernel's."""
+    if job is None or job.after_death or job.new_cell or (job.cells and job.namespace is None):
+        return None
+    cells = job.cells or journal  # A command has failed in the cell that has just ended.
+    return cells[-1].count if cells else None
 
 
 def options_of(session: Session, **flags: bool) -> RerunOptions:

@@ -23,6 +23,7 @@ from nbdiag.notebook.capture.journal import Journal
 from nbdiag.notebook.capture.stderr_tap import Tap
 from nbdiag.notebook.capture.streams import Listener
 from nbdiag.notebook.context_state import ContextState
+from nbdiag.notebook.fixing.edited_cells import EditedCells
 from nbdiag.notebook.keeping.protection import Protection
 from nbdiag.notebook.last_error import error_of, note_last_error
 from nbdiag.notebook.patched import observe_calls
@@ -60,6 +61,7 @@ class Session:
         self.kept = folders.KeptFolders(digest(notebook_of(shell)), self._keep_dir)
         self.protection = Protection(self.settings, self.journal, shell.user_ns, self.kept, self._patches)
         self.starting_environment = {name: text for name, text in os.environ.items() if name != HANDOVER}
+        self.edited_cells = EditedCells()
         self.inherited_cells = 0  # at the journal's start, from the kernels before this one
         self.can_redraw = hasattr(shell, "kernel")  # A terminal cannot.
         self.cell_id: str | None = None  # the front end's name for the newest cell, if it gives one
@@ -229,6 +231,9 @@ class Session:
         if pending := self.before_next_cell:
             self.before_next_cell = None
             pending()
+        source, words = self.edited_cells.begin_cell(source, self.shell)
+        if words is not None:
+            print(f"nbdiag: {words[self.language]}")
         cell = self.journal.begin(count, source)
         if self.record is not None:
             self.record.begin(cell)

@@ -15,6 +15,7 @@ from nbdiag.process_owner import is_running
 KEPT_SECONDS, KEPT_BYTES = 3 * 24 * 3600, 20 << 30  # of the temporary folders that ended kernels have left
 _SPARE_BYTES = 1 << 30
 COPY, PREVIOUS_COPY = "training.pt", "previous.pt"
+BEFORE_FIX = "before-fix-{}.pt"  # as a copy, the training of a model that a fix builds again
 SNAPSHOT = "variables.pickle"  # It gets this name last, so a folder that has it is whole.
 
 
@@ -47,7 +48,7 @@ class KeptFolders:
             self.release(folder)
 
     def release(self, folder: Path) -> None:
-        if folder in self._loaded:
+        if folder in self._loaded and not any(folder.glob(BEFORE_FIX.format("*"))):
             remove(folder)
 
     def close(self, keeps_copy: bool) -> None:
@@ -55,7 +56,7 @@ class KeptFolders:
         if keeps_copy or any((folder / SNAPSHOT).exists() for folder in self._own.values()):
             return
         for folder in (*self._own.values(), *self._loaded):
-            if folder.parent == root():
+            if folder.parent == root() and not any(folder.glob(BEFORE_FIX.format("*"))):
                 remove(folder)
 
     def left_behind(self) -> list[Path]:

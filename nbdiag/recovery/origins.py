@@ -4,8 +4,7 @@ from collections.abc import Collection, Sequence
 
 from nbdiag.model.cell import Cell
 from nbdiag.rerun.plan import cells_to_rebuild
-from nbdiag.rerun.plan.history import PastStatement, first_line, history_of, parse
-from nbdiag.usercode.cell_text import user_line
+from nbdiag.rerun.plan.history import PastStatement, history_of, lines_of
 
 
 def statements_that_bind(cells: Sequence[Cell], names: Collection[str]) -> tuple[tuple[int, int], ...]:
@@ -13,9 +12,7 @@ def statements_that_bind(cells: Sequence[Cell], names: Collection[str]) -> tuple
     places = []
     for statement in _last_bindings(cells, names).values():
         cell = cells[statement.cell]
-        places.append(
-            (cell.count, user_line(cell.source, parse(cell.source)[0].splitlines(), first_line(statement.node)))
-        )
+        places.append((cell.count, lines_of(statement.node, cell)[0]))
     return tuple(sorted(set(places)))
 
 

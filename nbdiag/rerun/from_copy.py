@@ -10,10 +10,9 @@ from nbdiag.protection.copy_file import TrainingCopy
 from nbdiag.rerun.job import Job
 from nbdiag.rerun.plan import estimate
 from nbdiag.rerun.plan.carriable import Carriable
-from nbdiag.rerun.plan.history import history_of, parse
+from nbdiag.rerun.plan.history import history_of, lines_of, parse
 from nbdiag.training.holders import variable_of
 from nbdiag.usercode import edits
-from nbdiag.usercode.cell_text import user_line
 from nbdiag.usercode.document import Document
 
 _WORTH_SKIPPING = 5.0  # seconds. Shorter training is run again, which also brings back all that it made on the GPU.
@@ -98,7 +97,7 @@ def _shortened(step: PlanStep, cell: Cell, load: str, results: dict[tuple[int, i
             calls += [f"globals().pop({name!r}, None)" for name in unknown]
             changes.append(edits.replace(document, node, "; ".join(calls) + padding))
             loads.append(carried)
-        elif cell.stopped_at is not None and _lines(node, cell)[-1] >= cell.stopped_at:
+        elif cell.stopped_at is not None and lines_of(node, cell)[-1] >= cell.stopped_at:
             changes.append(edits.replace(document, node, f"pass{padding}"))
     if cell.training is None or len(loads) == len(step.loads[:-1]):
         return step
@@ -110,14 +109,7 @@ def _shortened(step: PlanStep, cell: Cell, load: str, results: dict[tuple[int, i
 
 
 def _trains(node: ast.stmt, cell: Cell) -> bool:
-    return cell.training is not None and any(line in _lines(node, cell) for line in cell.training.lines)
-
-
-def _lines(node: ast.stmt, cell: Cell) -> range:
-    """As the user numbers them."""
-    python = parse(cell.source)[0].splitlines()
-    first, last = (user_line(cell.source, python, line) for line in (node.lineno, node.end_lineno or node.lineno))
-    return range(first, max(first, last) + 1)
+    return cell.training is not None and any(line in lines_of(node, cell) for line in cell.training.lines)
 
 
 def _load_call(copy: TrainingCopy, strict: bool) -> str:

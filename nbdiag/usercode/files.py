@@ -3,9 +3,11 @@
 import difflib
 import io
 import itertools
+import os
 import shutil
 import tokenize
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from nbdiag.model.edit import Edit
@@ -22,12 +24,37 @@ def edited(content: bytes, edits: Iterable[Edit]) -> bytes:
     return "".join(lines).encode(encoding)
 
 
+def has_edits(content: bytes, edits: Iterable[Edit]) -> bool:
+    """Whether the new lines stand where the edits would have put them."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+    lines, added = content.decode(encoding).replace("\r\n", "\n").split("\n"), 0
+    for edit in sorted(edits, key=lambda edit: edit.line):
+        new = edit.new.split("\n")
+        if lines[edit.line - 1 + added :][: len(new)] != new:
+            return False
+        added += edit.new.count("\n") - edit.old.count("\n")
+    return True
+
+
 def replace_content(path: Path, content: bytes) -> Path:
-    """Returns the backup, which is whole before the file is touched. Links to the file and its mode stay."""
+    """Returns the backup. The file is written in place, so that links to it and its mode stay.
+
+    It gets all the room that it needs before any of its text is replaced, so a full disk leaves it whole.
+    """
     names = (path.with_name(f"{path.name}.orig{number or ''}") for number in itertools.count())
-    backup = next(name for name in names if not (name.exists() or name.is_symlink()))
-    shutil.copy2(path, backup)
-    path.write_bytes(content)
+    backup, size = next(name for name in names if not (name.exists() or name.is_symlink())), path.stat().st_size
+    try:
+        shutil.copy2(path, backup)
+        with path.open("ab") as file:
+            file.write(b"\n" * (len(content) - size))
+    except OSError:
+        backup.unlink(missing_ok=True)
+        with suppress(OSError):
+            os.truncate(path, size)
+        raise
+    with path.open("r+b") as file:
+        file.write(content)
+        file.truncate()
     return backup
 
 

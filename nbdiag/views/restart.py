@@ -12,9 +12,22 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
     if diagnosis.trigger == "log":
         fatal = tr("This error kills the process's GPU context. In a notebook, restart the kernel.")
         return (fatal,) if diagnosis.restart_needed else ()
+    if diagnosis.fixed_by is not None and not diagnosis.restart_needed:
+        return (
+            tr(
+                "Fix {number} has been made. Run cell {cell} again.",
+                number=diagnosis.fixed_by,
+                cell=diagnosis.cell_to_run,
+            ),
+        )
+    kept = diagnosis.stock and diagnosis.stock.inventory
+    promise = (*inventory.promise(kept), *inventory.losses(kept)) if kept else ()
+    if step := _press_fix(diagnosis):
+        if diagnosis.restart_needed:
+            return (step, tr("The GPU context is dead, so that restarts the kernel."), *promise)
+        return (step,) if diagnosis.fix_may_restart else (step, tr("No restart is needed."))
     if diagnosis.restart_needed:
-        kept = diagnosis.stock and diagnosis.stock.inventory
-        return (DEAD, *inventory.promise(kept), *inventory.losses(kept)) if kept else (DEAD,)
+        return (DEAD, *promise)
     if diagnosis.trigger == "death":
         return (tr("That was the kernel before this one. Its variables are gone; no further restart is needed."),)
     if diagnosis.trigger == "command" or diagnosis.rerun.trial:
@@ -22,6 +35,15 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
     if diagnosis.trigger in ("warning", "divergence"):
         return ()
     return (tr("No restart is needed: your variables are intact."),)
+
+
+def _press_fix(diagnosis: Diagnosis) -> Text | None:
+    count, cell = sum(bool(fix.edits) for fix in diagnosis.explanation.fixes), diagnosis.cell_to_run
+    if not count or cell is None or diagnosis.fixed_by is not None:
+        return None
+    if count == 1:
+        return tr("Press Fix, or run `%nbdiag fix`. Then run cell {cell} again.", cell=cell)
+    return tr("Press the Fix that you mean, or run `%nbdiag fix N`. Then run cell {cell} again.", cell=cell)
 
 
 def losses(diagnosis: Diagnosis) -> tuple[Text, ...]:

@@ -22,6 +22,7 @@ from nbdiag.protection.folders import COPY, SNAPSHOT
 from nbdiag.recovery import restart
 
 if TYPE_CHECKING:
+    from nbdiag.notebook.fixing.fix import ChosenFix
     from nbdiag.notebook.keeping.load import LeftFolder
     from nbdiag.notebook.keeping.save import Saver
     from nbdiag.notebook.session import Session
@@ -33,6 +34,13 @@ _BY_HAND = tr(
     "Your variables are saved. This kernel cannot restart itself: restart it from the menu, "
     "then run `%load_ext nbdiag` and `%nbdiag recover`."
 )
+_FIX_BY_HAND = tr(
+    "Your variables are saved. This kernel cannot restart itself, so:\n"
+    "1. Restart it from the menu. On Colab that is Runtime > Restart session.\n"
+    "2. Run these two lines in a new cell. They bring the variables back, and finish the fix.\n"
+    "%load_ext nbdiag\n%nbdiag recover\n"
+    "3. Run the cell that failed."
+)
 
 
 class Recovery:
@@ -41,6 +49,7 @@ class Recovery:
         self._offered: Path | None = None  # the newest folder in which an ended kernel left something
         self._loading: LeftFolder | None = None  # one that is loaded in part
         self._has_variables = False  # from an earlier kernel. An older one can then only add what is missing.
+        self._fix: tuple[ChosenFix, int] | None = None  # to finish once all variables are back
         self._is_restarting = False
         self._display_id: str | None = None
 
@@ -111,7 +120,8 @@ class Recovery:
             )
         return self._load(is_forced)
 
-    def restart(self) -> Text:
+    def restart(self, then: tuple[ChosenFix, int] | None = None) -> Text:
+        """`then` is a fix for the next process to finish, and its number."""
         from nbdiag.notebook.keeping.save import NoDiskRoomError
 
         session = self.session
@@ -119,6 +129,7 @@ class Recovery:
             return _RESTARTING
         settings = session.settings.trait_values(config=True)
         settings |= {"watch": session.watch.is_on, "trained_seconds": self.protection.counter.seconds}
+        settings |= {"edited_cells": session.edited_cells.texts, "fix": then}
         try:
             folder = self.saver.save(bool(session.context.ask()), settings, functools.partial(self._progress, True))
             private = self.kept.private()
@@ -133,7 +144,7 @@ class Recovery:
             return _with_way_by_hand([words], self.protection.copy.path if self.protection.copy else None)
         self.keep_failure(folder)
         if not restart.can_replace(session.shell):
-            return _BY_HAND
+            return _FIX_BY_HAND if then else _BY_HAND
         self._is_restarting = True
         # Only a process that fails to replace itself gets as far as another cell.
         session.before_next_cell = lambda: print(self._plain(_BY_HAND))
@@ -201,6 +212,11 @@ class Recovery:
         else:
             if left.is_loaded:
                 self._finish(left)
+            if self._fix is not None and not left.has_snapshot:
+                from nbdiag.notebook.fixing.fix import finish
+
+                (chosen, number), self._fix = self._fix, None
+                lines.append(finish(session, chosen, number, session.last_failure()))
             return joined(lines, "lines")
         return _with_way_by_hand([*lines, words], left.copy_path)
 
@@ -218,6 +234,8 @@ class Recovery:
         session, settings = self.session, dict(earlier.settings)
         self._has_variables = True
         self.protection.counter.add_seconds(settings.pop("trained_seconds"))
+        session.edited_cells.add(settings.pop("edited_cells"))
+        self._fix = settings.pop("fix")
         if settings.pop("watch"):
             session.watch.turn_on()
         for name, value in settings.items():

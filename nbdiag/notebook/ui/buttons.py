@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
+from IPython.core.error import UsageError
+
 from nbdiag.causes.engine import registry
 from nbdiag.flow.triage import lacks_nan_origin
 from nbdiag.logs.platforms import platform_of
@@ -17,6 +19,8 @@ from nbdiag.rerun.job import sanitizer
 
 if TYPE_CHECKING:
     from nbdiag.notebook.open_diagnosis import OpenDiagnosis
+
+_MOST_FIXES = 3
 
 
 def buttons_for(opened: OpenDiagnosis, panel: Panel) -> list[Button]:
@@ -37,6 +41,7 @@ def buttons_for(opened: OpenDiagnosis, panel: Panel) -> list[Button]:
     is_nvidia = platform_of(evidence.log, None, evidence.environment).may_be(["nvidia"])
     has_sanitizer = "sanitizer" in registry.causes()[diagnosis.cause].buttons and is_nvidia and bool(sanitizer())
     return [
+        *(_fix_button(opened, number) for number in range(1, _MOST_FIXES + 1)),
         Button(
             tr("Recover"),
             tr("Restart the kernel, and bring your variables back"),
@@ -68,3 +73,18 @@ def buttons_for(opened: OpenDiagnosis, panel: Panel) -> list[Button]:
         ),
         Button(tr("中文"), tr("切换为中文"), switch_language),
     ]
+
+
+def _fix_button(opened: OpenDiagnosis, number: int) -> Button:
+    diagnosis = opened.diagnosis
+    with_edits = [at for at, fix in enumerate(diagnosis.explanation.fixes, 1) if fix.edits]
+    is_shown = number in with_edits and diagnosis.cell_to_run is not None and diagnosis.fixed_by is None
+
+    def press() -> Text:
+        try:
+            return opened.fix(number)
+        except UsageError as error:
+            return verbatim(str(error))
+
+    label = tr("Fix") if len(with_edits) == 1 else tr("Fix {number}", number=number)
+    return Button(label, verbatim(f"%nbdiag fix {number}"), press, is_shown)

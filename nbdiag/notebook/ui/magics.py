@@ -17,6 +17,7 @@ from nbdiag.notebook.session import Session
 _COMMANDS = {
     "watch [off]": tr("check operands before every launch, so a bad one cannot kill the context"),
     "rerun [--cpu] [--network] [--sanitizer]": tr("rerun the last failure now"),
+    "fix [N]": tr("make fix N and run what depends on it, so that only the failed cell is left to run"),
     "apply [N]": tr("make the edits of fix N: patch its files, and give the edited cells"),
     "try [N]": tr("try fixes in a fresh process, however long that takes"),
     "recover [--force]": tr("restart a kernel whose GPU is dead, and bring the variables back"),
@@ -27,7 +28,7 @@ _COMMANDS = {
     "report [NAME]": tr("save the last diagnosis as Markdown and JSON"),
     "repro [NAME]": tr("write a small script that raises the same error"),
 }
-_NEED_A_FAILURE = ("rerun", "apply", "try", "report", "repro")
+_NEED_A_FAILURE = ("rerun", "fix", "apply", "try", "report", "repro")
 
 
 def run_in_place(lines: list[str]) -> list[str]:
@@ -88,6 +89,7 @@ class NbDiagMagics(Magics):
             None: self._status,
             "watch": lambda: self._watch(name),
             "rerun": lambda: self._rerun(cpu=options.cpu, network=options.network, sanitizer=options.sanitizer),
+            "fix": lambda: self._make_fix(name),
             "apply": lambda: self._apply(name),
             "try": lambda: self._try(name),
             "recover": lambda: self._keeping(lambda: self._session.recovery.recover(options.force)),
@@ -153,8 +155,22 @@ class NbDiagMagics(Magics):
         with boundary():
             failure.rerun(None, **asked)
 
+    def _make_fix(self, number: str) -> None:
+        failure = self._session.diagnoses.last_failure
+        fixes = failure.diagnosis.explanation.fixes if failure else ()
+        with_edits = [str(at) for at, fix in enumerate(fixes, 1) if fix.edits]
+        if not number and len(with_edits) > 1:
+            raise UsageError(f"there are {len(with_edits)} fixes to choose from: say which, as in `%nbdiag fix 1`")
+        number = number or next(iter(with_edits), "1")
+        if not self._fix(number).edits:
+            raise UsageError("that fix is advice in words, and has no edit to make")
+        assert failure is not None
+        if failure.diagnosis.cell_to_run is None:
+            raise UsageError("this kernel does not have that failure's variables; `%nbdiag apply` gives you the edit")
+        self._session.recovery.from_cell(lambda: failure.fix(int(number)))
+
     def _apply(self, number: str) -> None:
-        from nbdiag.notebook.apply import offer_cells, patch_files
+        from nbdiag.notebook.fixing.apply import offer_cells, patch_files
 
         fix = self._fix(number)
         if not fix.edits:

@@ -28,6 +28,7 @@ class PastStatement:
     completed: bool  # otherwise it may have raised, or not have been reached
     in_kernel: bool  # the kernel's values may show its effects
     only_in_child: bool  # a replay may do more of it than the kernel did
+    stopped: bool = False  # its cell is known to have raised in it, or before it
 
     @property
     def is_definition(self) -> bool:
@@ -68,8 +69,11 @@ def history_of(
             has_chance_seed |= effects.seeds and effects.unrepeatable
             effects.unrepeatable |= has_chance_seed and bool(effects.draws & GENERATORS)
             _weigh_streams(effects, cell, after, seeded)
+            only_in_child = cell.outcome == "dead" or not reached
             statements.append(
-                PastStatement(index, node, effects, completed, reached, cell.outcome == "dead" or not reached)
+                PastStatement(
+                    index, node, effects, completed, reached, only_in_child, stop is not None and not completed
+                )
             )
     return History(cells, statements, sum(past.cell < len(cells) for past in statements), def_use)
 
@@ -127,6 +131,13 @@ def statement_at(cell: Cell, body: list[ast.stmt], typed_line: int) -> int:
     if code.strip() != cell.source.strip() or cell.source[:1].isspace():
         lines = (user_line(cell.source, code.splitlines(), line) for line in lines)
     return max(0, sum(line <= typed_line for line in lines) - 1)
+
+
+def lines_of(node: ast.stmt, cell: Cell) -> range:
+    """As the user numbers them."""
+    python = parse(cell.source)[0].splitlines()
+    first, last = (user_line(cell.source, python, line) for line in (node.lineno, node.end_lineno or node.lineno))
+    return range(first, max(first, last) + 1)
 
 
 def first_line(node: ast.stmt) -> int:

@@ -8,6 +8,7 @@ from IPython.core.error import UsageError
 
 from nbdiag.model.explanation import Fix
 from nbdiag.model.text import Language, Text, code, tr
+from nbdiag.notebook.fixing.edited_cells import can_edit_cells
 from nbdiag.usercode import files
 from nbdiag.usercode.checksum import checksum_of
 
@@ -16,12 +17,16 @@ def patch_files(fix: Fix, language: Language) -> Iterator[Text]:
     """Every file is checked and edited in memory before the first is written. Yields words for each one written."""
     checksums = {source.file: source.checksum for source in fix.sources if source.file is not None}
     try:
-        contents = {file: Path(file).read_bytes() for file in checksums}
+        contents = {}
         for file, checksum in checksums.items():
-            if checksum_of(file) != checksum:
+            content, edits = Path(file).read_bytes(), [edit for edit in fix.edits if edit.file == file]
+            if checksum_of(file) == checksum:
+                contents[file] = files.edited(content, edits)
+            elif files.has_edits(content, edits):
+                yield tr("The edit of {file} is applied already.", file=code(file))
+            else:
                 changed = tr("{file} has changed since the diagnosis, so nothing was edited.", file=file)
                 raise UsageError(changed[language])
-            contents[file] = files.edited(contents[file], (edit for edit in fix.edits if edit.file == file))
         for file, content in contents.items():
             backup = files.replace_content(Path(file), content)
             yield tr("Edited {file}. The old text is in {backup}.", file=code(file), backup=code(backup.name))
@@ -34,9 +39,8 @@ def offer_cells(fix: Fix, shell: Any) -> Iterator[tuple[Text, str]]:
 
     A front end adds at most one cell below the running one, and Colab's adds none.
     """
-    can_add = hasattr(shell, "kernel") and not type(shell).__module__.startswith("google.colab")
     for number, source in enumerate(source for source in fix.sources if source.cell is not None):
-        if can_add and not number:
+        if can_edit_cells(shell) and not number:
             shell.set_next_input(source.text)
             yield tr("The edited cell {cell} is below. Put it in place of the old one.", cell=source.cell), ""
         else:

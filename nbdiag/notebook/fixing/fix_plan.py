@@ -1,0 +1,139 @@
+"""What `%nbdiag fix` will do for one fix. The panel's words and the command both come from here."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nbdiag.formatting import cells as cell_numbers
+from nbdiag.formatting import duration, listed
+from nbdiag.model.cell import Cell
+from nbdiag.model.explanation import Fix
+from nbdiag.model.place import Location
+from nbdiag.model.text import Text, joined, tr
+from nbdiag.recovery.origins import names_worked_on
+from nbdiag.rerun.plan.forward import ForwardSlice, RedoStep, slice_forward
+from nbdiag.rerun.plan.history import lines_of, parse
+from nbdiag.training.holders import is_scaler, is_scheduler, named_objects, tensors_in, variable_of
+from nbdiag.training.trained import TrainedWeights
+from nbdiag.usercode.magics import Magic, magic_of
+from nbdiag.usercode.safe_inspect import is_module, is_optimizer
+
+
+@dataclass(frozen=True)
+class FixPlan:
+    cells: tuple[Cell, ...]  # as they ran, up to the one that failed; none for a command
+    texts: Mapping[int, str]  # the new ones, by journal entry
+    written: tuple[Magic, ...]  # the edited `%%writefile` cells
+    reloads: bool  # An edited file is a module that the kernel has imported.
+    slice: ForwardSlice
+    trained: Mapping[str, Any]  # by name, the models that have been trained
+
+    def edited(self, index: int) -> str:
+        return self.texts.get(index, self.cells[index].source)
+
+    def place_of(self, step: RedoStep) -> Location:
+        cell = self.cells[step.statement.cell]
+        return Location(
+            lines_of(step.statement.node, Cell(cell.count, self.edited(step.statement.cell)))[0], cell=cell.count
+        )
+
+
+def plan_fix(
+    fix: Fix, journal: Sequence[Cell], failed: int | None, namespace: Mapping[str, Any], weights: TrainedWeights
+) -> FixPlan:
+    """`failed` is the journal entry that failed, or None for a command."""
+    cells = () if failed is None else tuple(journal[: failed + 1])
+    newest = {cell.count: cell.source for cell in cells}
+    by_text = {newest[source.cell]: source.text for source in fix.sources if source.cell in newest}
+    texts = {index: by_text[cell.source] for index, cell in enumerate(cells) if cell.source in by_text}
+    written = tuple(magic for source in fix.sources if (magic := _file_written_by(source.text)))
+    files = {Path(source.file).name for source in fix.sources if source.file} | {str(magic.file) for magic in written}
+    modules = {
+        module.name: Path(module.file) for cell in journal for module in cell.modules if module.name in sys.modules
+    }
+    reloads = any(path.name in files for path in modules.values())
+    if reloads:  # Any of the user's modules may import the edited one.
+        files |= {f"{part}.py" for name in modules for part in name.split(".")}
+    trained = _trained_models(namespace, weights, journal)
+    if not cells:
+        return FixPlan(cells, texts, written, reloads, ForwardSlice(), trained)
+    stateful = [
+        name for name, value in namespace.items() if is_optimizer(value) or is_scheduler(value) or is_scaler(value)
+    ]
+    holders = {name for name, value in namespace.items() if any(value is model for model in trained.values())}
+    holders |= set(map(variable_of, trained))
+    # The file is written before anything runs, and the import that follows is what depends on it.
+    running = {index: text for index, text in texts.items() if not _file_written_by(text)}
+    found = slice_forward(cells, journal[len(cells) :], running, files, holders, stateful)
+    return FixPlan(cells, texts, written, reloads, found, trained)
+
+
+def consequences(plan: FixPlan, steps: int | None, seconds: float, restarts_anyway: bool) -> tuple[Text, ...]:
+    """What the user should know before pressing Fix. `steps` and `seconds` are the training's length."""
+    lines = list(_on_training(plan, steps, seconds))
+    repeated = [step for step in plan.slice.steps if step.action != "put back" and _has_side_effect(step)]
+    if repeated:
+        places = joined([plan.place_of(step).where for step in repeated[:6]], "titles")
+        lines.append(tr("It runs again what writes files, or uses the network or a program: {places}.", places=places))
+    if plan.reloads and not restarts_anyway:
+        lines.append(tr("The kernel restarts to read the module again, and keeps your variables."))
+    return tuple(lines)
+
+
+def _on_training(plan: FixPlan, steps: int | None, seconds: float) -> list[Text]:
+    found = plan.slice
+    if not plan.trained:
+        return []
+    length = tr("{steps:,} steps, {time}", steps=steps, time=duration(seconds)) if steps else tr("of unknown length")
+    if found.rebuilt_by_last:
+        return [
+            tr(
+                "Running cell {cell} builds {names} again, so the training so far ({length}) is lost. Fix keeps it on the disk.",
+                cell=plan.cells[-1].count,
+                names=listed(sorted(found.rebuilt_by_last)),
+                length=length,
+            )
+        ]
+    if found.rebuilt:
+        lines = [
+            tr(
+                "It builds {names} again. The training so far ({length}) is kept only if the weights keep their shapes, "
+                "and stays on the disk in any case.",
+                names=listed(sorted(found.rebuilt)),
+                length=length,
+            )
+        ]
+        if counts := sorted({plan.cells[step.statement.cell].count for step in found.steps if step.action == "train"}):
+            lines.append(tr("Otherwise the training in {cells} runs again.", cells=cell_numbers(counts)))
+        return lines
+    lines = [tr("The training so far is kept.")]
+    for index, names in found.trained_on_old.items():
+        lines.append(
+            tr("Cell {cell} trained with the old {names}.", cell=plan.cells[index].count, names=listed(sorted(names)))
+        )
+    return lines
+
+
+def _has_side_effect(step: RedoStep) -> bool:
+    return step.statement.effects.external or bool(step.statement.effects.files_written)
+
+
+def _file_written_by(text: str) -> Magic | None:
+    if not text.lstrip().startswith("%%writefile"):
+        return None
+    return magic_of(getattr(parse(text)[1][0], "value"))  # noqa: B009
+
+
+def _trained_models(namespace: Mapping[str, Any], weights: TrainedWeights, journal: Sequence[Cell]) -> dict[str, Any]:
+    """A library's `fit` may step no optimizer of torch's, and then only the code tells of it."""
+    fitted = {name for name in names_worked_on(journal) if any(f"{name}.fi" in cell.source for cell in journal)}
+    found = {}
+    for name, value in named_objects(namespace).items():
+        if is_module(value) and (tensors := tensors_in(value)):
+            if variable_of(name) in fitted:
+                weights.note(tensors.values())
+            if weights.keys_in(value, tensors):
+                found[name] = value
+    return found

@@ -1,0 +1,212 @@
+"""The forward slice from an edit: which statements have to run again in the kernel, for its variables to follow it."""
+
+import ast
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from nbdiag.model.cell import Cell
+from nbdiag.rerun.plan.effects import ANY_FILE, GENERATORS
+from nbdiag.rerun.plan.history import PastStatement, has_text, history_of, lines_of
+
+
+@dataclass(frozen=True)
+class RedoStep:
+    """`run` always runs. `train` runs only where a model that was built again cannot take its trained weights.
+
+    `put back` gives `names` the values that they had before, since this statement set them last and does not run.
+    """
+
+    statement: PastStatement
+    action: Literal["run", "train", "put back"]
+    names: frozenset[str] = frozenset()
+
+
+@dataclass
+class ForwardSlice:
+    steps: list[RedoStep] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)  # the names whose values differ at the end
+    edited_names: set[str] = field(default_factory=set)  # those that an edited statement sets
+    rebuilt: set[str] = field(default_factory=set)  # the trained models among them that are built again
+    rebuilt_by_last: set[str] = field(default_factory=set)  # those that the last cell builds itself, when it is run
+    seeds: dict[int, list[ast.stmt]] = field(default_factory=dict)  # by entry, the statements that only seed
+    trained_on_old: dict[int, set[str]] = field(default_factory=dict)  # by entry: what a training that is kept had read
+
+
+def slice_forward(
+    cells: Sequence[Cell],
+    since: Sequence[Cell],
+    texts: Mapping[int, str],
+    files: Collection[str] = (),
+    trained: Collection[str] = (),
+    stateful: Collection[str] = (),
+) -> ForwardSlice:
+    """Up to the last of `cells`, which failed and is left to the user. `since` ran after it.
+
+    `texts` are the new texts by journal entry, and `files` the names of the files that were edited.
+    `trained` are the variables that hold trained weights, and `stateful` those that must not be made again either.
+    """
+    return _Slicer(cells, since, texts, set(files), set(trained), {*trained, *stateful}).result()
+
+
+def changes(statement: PastStatement) -> set[str]:
+    """The names that it sets, writes into, or calls a method of for nothing but the effect."""
+    effects = statement.effects
+    names = effects.binds | (effects.writes & effects.uses)
+    if (receiver := _receiver(statement.node)[0]) in effects.changes:
+        names.add(receiver)
+    return names
+
+
+def _receiver(node: ast.stmt) -> tuple[str, str]:
+    match node:
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method))):
+            return name, method
+    return "", ""
+
+
+class _Slicer:
+    def __init__(
+        self,
+        cells: Sequence[Cell],
+        since: Sequence[Cell],
+        texts: Mapping[int, str],
+        files: set[str],
+        trained: set[str],
+        stateful: set[str],
+    ) -> None:
+        self._files, self._trained, self._stateful, self._last = files, trained, stateful, len(cells) - 1
+        edited = [replace(cell, source=texts.get(index, cell.source)) for index, cell in enumerate(cells)]
+        self._statements = history_of(edited, since).statements
+        self._edited: set[int] = set()
+        self._undone: dict[int, set[str]] = {}  # by position: what the statements that stood there had changed
+        self._training: set[int] = set()
+        old = history_of(cells, since).statements
+        for index in range(len(cells) - 1):
+            self._compare(cells[index], [each for each in old if each.cell == index], index, index in texts)
+        # By name, the last statement that changed it in the kernel.
+        self._last_change = {
+            name: at
+            for at, statement in enumerate(self._statements)
+            for name in (*self._undone.get(at, ()), *(changes(statement) if self._has_run(at) else ()))
+        }
+
+    def result(self) -> ForwardSlice:
+        needed = set(self._edited)
+        while True:
+            found, running = self._forward(needed)
+            more = {earlier for at in running for earlier in self._remake(at, self._statements[at].effects.uses)}
+            more |= {earlier for at, names in self._undone.items() for earlier in self._remake(at, names, True)}
+            if more <= needed | running:
+                return found
+            needed |= more
+
+    def _has_run(self, at: int) -> bool:
+        return self._statements[at].in_kernel and at not in self._edited
+
+    def _compare(self, cell: Cell, old: list[PastStatement], index: int, is_edited: bool) -> None:
+        """Find the cell's edited statements, and those that trained."""
+        places = [at for at, statement in enumerate(self._statements) if statement.cell == index]
+        blocks = [("equal", 0, len(old), 0, len(places))]
+        if is_edited and places:
+            before, after = (
+                [ast.dump(each.node) for each in old],
+                [ast.dump(self._statements[at].node) for at in places],
+            )
+            blocks = list(difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes())
+        for tag, start, end, new_start, new_end in blocks:
+            new, trains = places[new_start:new_end], [self._trains(each, cell) for each in old[start:end]]
+            if tag == "equal":
+                self._training.update(at for at, is_training in zip(new, trains, strict=False) if is_training)
+            elif any(trains):
+                self._training.update(new)
+            else:
+                self._edited.update(new)
+                gone = {name for each in old[start:end] for name in changes(each)}
+                if gone:
+                    self._undone[places[0] + new_start] = gone
+
+    def _trains(self, statement: PastStatement, cell: Cell) -> bool:
+        name, method = _receiver(statement.node)
+        if method.startswith(("fit", "fine_tune")) and name in self._trained:
+            return True
+        return cell.training is not None and not cell.training.lines.isdisjoint(lines_of(statement.node, cell))
+
+    def _forward(self, needed: set[int]) -> tuple[ForwardSlice, set[int]]:
+        found, running = ForwardSlice(), set[int]()
+        changed, remade, files = found.changed, set[str](), set(self._files)  # `remade` have their old values again
+        for at, statement in enumerate(self._statements):
+            effects, names = statement.effects, changes(statement)
+            changed |= self._undone.get(at, set()) - names
+            if statement.cell >= self._last:
+                if statement.cell == self._last and not (effects.uses & self._trained) - found.rebuilt_by_last:
+                    found.rebuilt_by_last |= effects.binds & self._trained
+                continue
+            if effects.seeds and not (names or effects.heavy):
+                found.seeds.setdefault(statement.cell, []).append(statement.node)
+            differs = bool(effects.uses & changed or (effects.files_read - {ANY_FILE}) & files) or at in self._edited
+            is_useful = bool(names or effects.files_written) and has_text(statement) and _ended(statement)
+            if at in self._training and effects.uses & found.rebuilt:
+                found.steps.append(RedoStep(statement, "train", self._set_last(at, names, changed, remade)))
+                running.add(at)
+            elif at not in self._training and (
+                at in needed or (is_useful and (differs or (names - effects.kills) & remade))
+            ):
+                found.steps.append(RedoStep(statement, "run"))
+                running.add(at)
+                self._note_run(found, statement, at)
+                if differs or effects.unrepeatable or effects.draws & GENERATORS:
+                    changed |= names
+                    files |= effects.files_written
+                else:
+                    changed -= effects.kills
+                remade |= names
+            else:
+                if at in self._training and (old := effects.uses & changed - self._stateful):
+                    found.trained_on_old.setdefault(statement.cell, set()).update(old)
+                if put_back := self._set_last(at, names, changed, remade):
+                    found.steps.append(RedoStep(statement, "put back", put_back))
+                changed -= effects.kills | put_back
+                remade -= effects.kills | put_back
+        return found, running
+
+    def _note_run(self, found: ForwardSlice, statement: PastStatement, at: int) -> None:
+        effects = statement.effects
+        if at in self._edited:
+            found.edited_names |= effects.binds
+        # What is made of a trained model that stays, such as its Trainer, holds that very model.
+        if not (effects.uses & self._trained) - found.rebuilt:
+            found.rebuilt |= effects.binds & self._trained
+
+    def _set_last(self, at: int, names: set[str], changed: set[str], remade: set[str]) -> frozenset[str]:
+        """Of the names that have been set again, those whose present value in the kernel comes from this statement."""
+        binds = self._statements[at].effects.binds
+        return frozenset(
+            name
+            for name in names & remade
+            if self._last_change.get(name) == at and (name in binds or name not in changed)
+        )
+
+    def _remake(self, at: int, names: set[str], is_undone: bool = False) -> set[int]:
+        """The statements that give the names the values that they had at a position, where those are gone."""
+        found = set[int]()
+        for name in names - self._stateful:
+            # What the new statement sets without reading it need not be made again first.
+            is_set_anew = is_undone and at < len(self._statements) and name in self._statements[at].effects.kills
+            if self._last_change.get(name, -1) < at or is_set_anew:
+                continue
+            chain = []
+            for earlier in reversed(range(at)):
+                statement = self._statements[earlier]
+                if name in changes(statement) and _ended(statement):
+                    chain.append(earlier)
+                    if name in statement.effects.kills:
+                        break
+            if self._training.isdisjoint(chain):  # What a training left cannot be had again, and is used as it is.
+                found.update(chain)
+        return found
+
+
+def _ended(statement: PastStatement) -> bool:
+    return statement.in_kernel and not (statement.stopped or statement.only_in_child)
