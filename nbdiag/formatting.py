@@ -15,11 +15,12 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> Text:
-    if seconds < 90:
-        return tr("{seconds:.0f} s", seconds=seconds)
-    if seconds < 90 * 60:
-        return tr("{minutes:.0f} min", minutes=seconds / 60)
-    return tr("{hours:.1f} h", hours=seconds / 3600)
+    if seconds < 100:
+        number = f"{seconds:.1f}".removesuffix(".0") if seconds < 10 else f"{seconds:.0f}"
+        return tr("{number} s", number=number)
+    if seconds < 6000:
+        return tr("{seconds:.0f} min", seconds=seconds / 60)
+    return tr("{seconds:.1f} h", seconds=seconds / 3600)
 
 
 def listed(names: Sequence[str], shown: int = 3) -> Text:

@@ -122,7 +122,8 @@ def test_a_model_that_spans_two_cards_is_read_from_both(start_kernel, tmp_path):
 first, second = nn.Embedding(4, 3).to("cuda:0"), nn.Linear(3, 1).to("cuda:1")
 optimizer = torch.optim.Adam(weights := [*first.parameters(), *second.parameters()])
 def step(row):
-    optimizer.zero_grad(); second(first(torch.tensor([row]).to("cuda:0")).to("cuda:1")).sum().backward(); optimizer.step()
+    optimizer.zero_grad(); second(first(torch.tensor([row]).to("cuda:0")).to("cuda:1")).sum().backward()
+    optimizer.step()
 step(0); step(1)
 """)
     before = kernel.evaluate(read := "[[str(weight.device), weight.tolist()] for weight in weights]")

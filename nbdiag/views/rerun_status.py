@@ -2,7 +2,7 @@
 
 import re
 
-from nbdiag.formatting import cells, listed
+from nbdiag.formatting import cells, duration, listed
 from nbdiag.model.rerun import Difference, Rerun
 from nbdiag.model.text import Text, code, joined, tr, verbatim
 
@@ -101,7 +101,7 @@ def _difference(difference: Difference) -> Text:
 def details(rerun: Rerun) -> tuple[Text, ...]:
     if rerun.outcome in ("not-needed", "offered", "running") or not rerun.isolation:
         return ()
-    took = _duration(rerun.seconds)
+    took = duration(rerun.seconds)
     if rerun.device == "cpu":
         lines = [tr("In a fresh process on the CPU, in {took}.", took=took)]
     else:
@@ -145,15 +145,6 @@ def fresh_run_title(rerun: Rerun) -> Text:
     return tr("The cell did not finish in the fresh process")
 
 
-def _duration(seconds: float) -> Text:
-    if seconds < 100:
-        number = f"{seconds:.1f}".removesuffix(".0") if seconds < 10 else f"{seconds:.0f}"
-        return tr("{number} s", number=number)
-    if seconds < 6000:
-        return tr("{seconds:.0f} min", seconds=seconds / 60)
-    return tr("{seconds:.1f} h", seconds=seconds / 3600)
-
-
 def _labelled(label: Text, items: Text) -> Text:
     return tr("{label}: {items}.", label=label, items=items)
 
@@ -163,7 +154,7 @@ def _running(rerun: Rerun) -> Text:
         sentences = [tr("Rerunning on the CPU to find the true line.")]
     else:
         sentences = [tr("Rerunning in a fresh process to find the true line.")]
-    so_far = _duration(round(rerun.seconds))
+    so_far = duration(round(rerun.seconds))
     if rerun.cell in rerun.replayed:
         step = f"{rerun.replayed.index(rerun.cell) + 1}/{len(rerun.replayed)}"
         sentences.append(tr("At cell {cell} ({step}) after {so_far}.", cell=rerun.cell, step=step, so_far=so_far))
@@ -174,7 +165,7 @@ def _running(rerun: Rerun) -> Text:
 
 def _offered(rerun: Rerun) -> tuple[Text, ...]:
     if rerun.reason == "budget":
-        need, budget = _duration(rerun.estimate or 0), _duration(rerun.budget or 0)
+        need, budget = duration(rerun.estimate or 0), duration(rerun.budget or 0)
         words = tr(
             "A rerun would find the true line, but takes about {need}, over the budget of {budget}.",
             need=need,
@@ -203,7 +194,7 @@ def _advice(rerun: Rerun) -> tuple[Text, ...]:
 
 def _stopped(rerun: Rerun, command: str) -> tuple[Text, ...]:
     if rerun.reason == "budget":
-        budget = _duration(rerun.budget or 0)
+        budget = duration(rerun.budget or 0)
         words = tr(
             "The rerun was stopped at its limit of {budget}. {command} gives it longer.", budget=budget, command=command
         )

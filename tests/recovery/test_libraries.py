@@ -50,7 +50,8 @@ critic = torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(2, 1)).cu
 both = {"maker": torch.optim.Adam(maker.parameters()), "critic": torch.optim.Adam(critic.parameters())}
 """
 GAN_STEP = "critic(maker(torch.ones(2).cuda())).backward()\nfor one in both.values():\n    one.step()"
-VALUES = "[[p.tolist() for p in model.parameters()] for model in (gpt, lit, net, maker, critic)] + [w.tolist(), scaler.get_scale()]"
+WEIGHTS = "[[p.tolist() for p in model.parameters()] for model in (gpt, lit, net, maker, critic)]"
+VALUES = f"{WEIGHTS} + [w.tolist(), scaler.get_scale()]"
 
 
 @pytest.mark.faulty

@@ -1,4 +1,4 @@
-"""A LoRA fine-tune of the pretrained distilgpt2 under Trainer, with dropout on and batches so short that it is cheap."""
+"""A LoRA fine-tune of the pretrained distilgpt2 under Trainer, with dropout on and very short batches."""
 
 import os
 

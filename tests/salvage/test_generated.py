@@ -1,4 +1,4 @@
-"""Generated notebooks of linked tensors and objects, each with a fault at a random step. Every value is equal or named."""
+"""Generated notebooks of linked tensors and objects, each with a fault at a random step."""
 
 import random
 

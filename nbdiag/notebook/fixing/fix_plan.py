@@ -90,7 +90,8 @@ def _on_training(plan: FixPlan, steps: int | None, seconds: float) -> list[Text]
     if found.rebuilt_by_last:
         return [
             tr(
-                "Running cell {cell} builds {names} again, so the training so far ({length}) is lost. Fix keeps it on the disk.",
+                "Running cell {cell} builds {names} again, so the training so far ({length}) is lost. "
+                "Fix keeps it on the disk.",
                 cell=plan.cells[-1].count,
                 names=listed(sorted(found.rebuilt_by_last)),
                 length=length,
@@ -99,8 +100,8 @@ def _on_training(plan: FixPlan, steps: int | None, seconds: float) -> list[Text]
     if found.rebuilt:
         lines = [
             tr(
-                "It builds {names} again. The training so far ({length}) is kept only if the weights keep their shapes, "
-                "and stays on the disk in any case.",
+                "It builds {names} again. The training so far ({length}) is kept only if the weights keep "
+                "their shapes, and stays on the disk in any case.",
                 names=listed(sorted(found.rebuilt)),
                 length=length,
             )

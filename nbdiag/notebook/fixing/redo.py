@@ -30,7 +30,7 @@ class Redone:
 
 
 class Redo:
-    """`old_state` is the file with the trained weights. With `is_short_of_memory`, an old value goes before its successor is made."""
+    """`old_state` is the file with the trained weights. If memory is short, an old value goes before the new."""
 
     def __init__(self, plan: FixPlan, shell: Any, old_state: Path | None, is_short_of_memory: bool) -> None:
         self._plan, self._shell, self._old_state, self._is_short = plan, shell, old_state, is_short_of_memory
