@@ -10,13 +10,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
     from nbdiag.causes.engine.cause import Cause, Sign
     from nbdiag.causes.engine.registry import register
     from nbdiag.model.diagnosis import Diagnosis
     from nbdiag.model.explanation import Fix
     from nbdiag.model.text import Text
 
-__all__ = ["Cause", "Diagnosis", "Fix", "Sign", "Text", "explain", "last", "register"]
+__all__ = ["Cause", "Diagnosis", "Fix", "Sign", "Text", "explain", "last", "register", "try_edits"]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -63,6 +65,17 @@ def explain(text: str) -> Diagnosis | None:
     answer, session = from_log(read_text(text)), _session()
     language = session.language if session else choose("auto")
     return replace(answer.diagnosis, language=language) if answer else None
+
+
+def try_edits(edits: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Put edits of your own through the trial that nbdiag's get, against the last failure. Nothing runs in the kernel.
+
+    They are shaped as a fix's `edits` in `last().to_dict()`. The answer has `trial`, which is "passed" or "failed",
+    `applicability`, and `effects`, which for a failed trial say why. Edits that do not fit their text raise ValueError.
+    """
+    from nbdiag.notebook.try_edits import try_edits
+
+    return try_edits(_session(), edits)
 
 
 def _session() -> Any:

@@ -24,7 +24,7 @@ from nbdiag.model.evidence import Evidence
 from nbdiag.model.explanation import Fix, Verdict
 from nbdiag.model.failure import Command
 from nbdiag.model.text import Language
-from nbdiag.repair.trials import Trials
+from nbdiag.repair.kernel.trials import Trials
 from nbdiag.rerun.job import Job, RerunOptions
 from nbdiag.rerun.run import rerun
 from nbdiag.usercode import files

@@ -8,11 +8,11 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from nbdiag.checks import intercept
-from nbdiag.checks.bounds import Breach
+from nbdiag.checks.bounds import Bound, Breach
 from nbdiag.checks.error import BadOperandError
 from nbdiag.checks.faults import as_one_hot, fault_of, running_frames
 from nbdiag.checks.frames import fault_from_frames
@@ -51,6 +51,7 @@ class Guard:
         self._locate, self._namespace, self._traced = locate, namespace, trace
         self._on_fault, self._check_cpu = on_fault, check_cpu
         self.until = math.inf  # on the monotonic clock; later calls pass unchecked
+        self.watch: Callable[[Iterator[Bound]], Iterator[Bound]] = iter  # It sees each operand before the check.
         self._undo: list[intercept.Undo] = []
         self._rules: dict[Any, Rule] = {}
         self._screen = Screen()
@@ -153,7 +154,7 @@ class Guard:
     def _check(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any], on_cpu: bool) -> Fault | None:
         with intercept.Unobserved():
             wanted = not intercept.is_capturing(sys.modules["torch"]) if args[0].is_cuda else on_cpu
-            breach = self._screen.breach(rule(*args, **kwargs)) if wanted and is_readable(args[0]) else None
+            breach = self._screen.breach(self.watch(rule(*args, **kwargs))) if wanted and is_readable(args[0]) else None
             return self._fault(breach, args) if breach else None
 
     def _fault(self, breach: Breach, args: tuple[Any, ...]) -> Fault:

@@ -23,7 +23,7 @@ from nbdiag.model.text import tr
 from nbdiag.reading import read_text
 
 if TYPE_CHECKING:
-    from nbdiag.repair.trials import Trials
+    from nbdiag.repair.kernel.trials import Trials
     from nbdiag.rerun.process import Forker
 
 Prober = Callable[[Evidence, Verdict], Evidence]

@@ -23,12 +23,23 @@ def goal_of(diagnosis: Diagnosis, evidence: Evidence) -> Goal | None:
     is_matched |= rerun.outcome == "passed" and any(one.kind == "edited-module" for one in rerun.differences)
     if moves is None or not (is_matched or rerun.outcome == "not-needed") or (moves == "memory" and memory is None):
         return None
+    goal = any_goal(diagnosis, evidence)
+    return None if moves == "domain" and goal.nan_origin is None else goal
+
+
+def any_goal(diagnosis: Diagnosis, evidence: Evidence) -> Goal:
+    """Whether or not a fixer knows the cause."""
+    family, rerun = registry.causes()[diagnosis.cause].moves, diagnosis.rerun
     # Beside the kernel there is less room, so memory may run out a line earlier. A NaN is met at a later step.
-    line = None if moves in ("memory", "domain") else diagnosis.location
-    origin = evidence.fault.nan_origin if evidence.fault else None
-    if moves == "domain" and origin is None:
-        return None
-    return Goal(diagnosis.cause, moves, line, memory=memory, passed_over=rerun.passed_over, nan_origin=origin)
+    is_placed = family not in ("memory", "domain") and rerun.outcome in ("reproduced", "not-needed", "passed")
+    return Goal(
+        diagnosis.cause,
+        family,
+        diagnosis.location if is_placed else None,
+        memory=evidence.observed(Memory) if family == "memory" else None,
+        passed_over=rerun.passed_over,
+        nan_origin=evidence.fault.nan_origin if evidence.fault else None,
+    )
 
 
 def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
@@ -49,4 +60,11 @@ def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
         same = (origin.cell, origin.file, origin.line)
         others = tuple(mark for mark in others if not (at := mark.location) or (at.cell, at.file, at.line) != same)
         words = replace(words, marks=(*failed, Mark(tr("Began here"), origin), *others))
-    return replace(diagnosis, explanation=words, origin=origin, trials=repair.state, trial_hazards=repair.hazards)
+    return replace(
+        diagnosis,
+        explanation=words,
+        origin=origin,
+        trials=repair.state,
+        trial_hazards=repair.hazards,
+        trial_crash=repair.crash,
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nbdiag.model.codec import encode
-from nbdiag.model.explanation import Confidence, Explanation
+from nbdiag.model.explanation import Confidence, Explanation, Fix
 from nbdiag.model.place import Location
 from nbdiag.model.rerun import Rerun
 from nbdiag.model.scene import Stock
@@ -41,6 +41,7 @@ class Diagnosis:
     origin: Location | None = None  # the line where the mistake began
     trials: TrialState = "none"  # how far the search for a tried fix has come
     trial_hazards: tuple[str, ...] = ()
+    trial_crash: str = ""  # what ended a trial that gave no answer
 
     @property
     def summary(self) -> str:
@@ -63,10 +64,7 @@ class Diagnosis:
             "location": _place(self.location),
             "origin": _place(self.origin),
             "facts": strict(encode(words.facts)),
-            "fixes": [
-                {"advice": fix.advice[self.language], "code": fix.code, "edits": encode(fix.edits), "trial": fix.trial}
-                for fix in words.fixes
-            ],
+            "fixes": [fix_as_dict(fix, self.language) for fix in words.fixes],
             "alternatives": [each.cause for each in self.alternatives],
             "restart_needed": self.restart_needed,
             "rerun": encode(self.rerun),
@@ -74,6 +72,17 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         return f"<Diagnosis {self.cause} ({self.confidence}): {self.summary}>"
+
+
+def fix_as_dict(fix: Fix, language: Language) -> dict[str, Any]:
+    return {
+        "advice": fix.advice[language],
+        "code": fix.code,
+        "edits": encode(fix.edits),
+        "trial": fix.trial,
+        "applicability": fix.applicability,
+        "effects": [effect[language] for effect in fix.effects],
+    }
 
 
 def _place(place: Location | None) -> dict[str, Any] | None:

@@ -9,6 +9,8 @@ from nbdiag.model.place import Location
 from nbdiag.model.text import Text
 
 Confidence = Literal["confirmed", "likely", "possible"]
+Applicability = Literal["safe", "choice"]
+"""`safe` gave the numbers of the unedited program. A `choice` passed its trial, and may change what the code means."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Fix:
     trial_note: Text | None = None
     sources: tuple[EditedSource, ...] = ()
     gist: Text | None = None  # the advice without its words on where the code goes
+    applicability: Applicability | None = None
+    effects: tuple[Text, ...] = ()  # what the edits were measured to change
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from nbdiag.model.failure import Command
 from nbdiag.model.fault import Fault
 from nbdiag.model.isolation import Held, Level
 from nbdiag.model.plan import Plan
-from nbdiag.model.repair import Repair, ReplayResult
+from nbdiag.model.repair import Repair
 from nbdiag.model.rerun import Difference
 
 REQUEST = "request.pickle"
@@ -68,5 +68,5 @@ class Report:
     astray: bool = False  # it passed over steps, and then did not fail where the first run did
     exit_code: int | None = None  # all has run: the command's code, or 0
     forked: int | None = None  # the pid of that rerun
-    replayed: ReplayResult | None = None  # from one replay of the search for a fix
+    importing: bool | None = None  # whether the search for a fix is waiting for libraries to load
     repair: Repair | None = None

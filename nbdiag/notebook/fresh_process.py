@@ -19,6 +19,7 @@ from nbdiag.model.rerun import Finding, Rerun
 from nbdiag.notebook.diagnoses import CellFailedError
 from nbdiag.notebook.open_diagnosis import OpenDiagnosis, findings, options_of
 from nbdiag.notebook.ui.panel import Panel
+from nbdiag.repair.dependents import on_to_the_failure
 from nbdiag.rerun.job import Job, RerunOptions
 
 if TYPE_CHECKING:
@@ -38,15 +39,19 @@ def run_elsewhere(session: Session, source: str, cpu: bool, network: bool, force
     options = replace(
         options_of(session, cpu=cpu, network=network), asked=True, accepted=None if force else frozenset()
     )
-    job, finding = _run(session, cell, options, panel)
+    job, finding = _run(session, (cell,), options, panel)
     first = session.context.first_fault
     if first and first.job and not first.answer.evidence.fault and finding.fault and finding.rerun.cell != cell.count:
         # No rerun had placed the first fault, and this one met it on the way to the cell.
         session.diagnoses.mark_fault(len(first.job.cells) - 1, finding.fault, finding.rerun.cell)
-        job, finding = _run(session, cell, options, panel)
+        job, finding = _run(session, (cell,), options, panel)
     if finding.rerun.outcome == "passed" and session.context.dead:
         # This is how the user goes on until a restart, so later cells build on it.
         journal.elsewhere, session.fresh_runs[len(journal.cells)] = cell, session.cell_id
+    if finding.rerun.outcome == "passed" and first and first.job:
+        tried = [journal.cells[index] for index in session.fresh_runs if index < len(journal.cells)]
+        if following := on_to_the_failure(cell, first.job.cells, tried):
+            job, finding = _run(session, (replace(cell, outcome="ok"), *following), options, panel)
     return _conclude(session, job, panel, finding)
 
 
@@ -55,9 +60,10 @@ def _is_edit_of(old: str, new: str) -> bool:
     return difflib.SequenceMatcher(None, next(lines), next(lines)).ratio() >= _SAME_CELL
 
 
-def _run(session: Session, cell: Cell, options: RerunOptions, panel: Panel) -> tuple[Job, Finding]:
+def _run(session: Session, cells: tuple[Cell, ...], options: RerunOptions, panel: Panel) -> tuple[Job, Finding]:
     earlier = session.diagnoses.job(len(session.journal.cells) - 1)
-    job = replace(earlier, cells=(*earlier.cells, cell), required=frozenset({len(earlier.cells)}), new_cell=True)
+    required = frozenset(range(len(earlier.cells), len(earlier.cells) + len(cells)))
+    job = replace(earlier, cells=(*earlier.cells, *cells), required=required, new_cell=True)
     finding = Finding(Rerun("running", trial=True))
     try:
         with interruptible(), closing(findings(job, options, None, _deserves_panel)) as progress:

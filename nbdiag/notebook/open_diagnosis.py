@@ -20,7 +20,7 @@ from nbdiag.rerun.job import Job, RerunOptions
 
 if TYPE_CHECKING:
     from nbdiag.notebook.session import Session
-    from nbdiag.repair.trials import Trials
+    from nbdiag.repair.kernel.trials import Trials
     from nbdiag.rerun.process import Forker
 
 
@@ -135,6 +135,6 @@ def findings(
 
 
 def _trials(job: Job, options: RerunOptions) -> Trials:
-    from nbdiag.repair.trials import Trials  # Not before the first answer is on the screen.
+    from nbdiag.repair.kernel.trials import Trials  # Not before the first answer is on the screen.
 
     return Trials(job, options)

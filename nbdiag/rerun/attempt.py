@@ -11,8 +11,8 @@ from nbdiag.model.fault import Fault
 from nbdiag.model.messages import ChildError, Report, Request
 from nbdiag.model.rerun import Difference, Explains, Finding, Reason, Rerun, RerunOutcome
 from nbdiag.model.scene import Scene
-from nbdiag.rerun import host_memory
-from nbdiag.rerun.process import Child
+from nbdiag.rerun.process import Child, exit_words
+from nbdiag.rerun.watchdog import Watchdog
 from nbdiag.usercode.locations import in_dump
 
 _NO_ROOM = re.compile(r"out of memory|OutOfMemory|busy or unavailable|_ALLOC_FAILED")
@@ -33,26 +33,20 @@ class Attempt:
 
     def watch(self, limit: float) -> Generator[Finding, None, Finding]:
         """Yields progress and returns the end."""
-        shown, least_disk = self.started, min(1 << 30, self.child.free_disk() // 2)
-        while True:
-            code = self.child.wait(0.02)
-            for report in self.child.reports():
+        watchdog, shown = Watchdog(self.child, self.started + limit), self.started
+        for reports in watchdog.rounds():
+            code = watchdog.exit_code
+            for report in reports:
                 if self.request.sanitizer and report.met and code is None:
                     code = self.child.wait(10)  # The tool may report only when its target has ended.
                 if finding := self._hear(report):
                     return finding
-            now = time.monotonic()
             if code is not None or self.exit_code is not None:
                 return self._ended(code)
-            if now - self.started > limit:
-                return self._finding("stopped", "budget")
-            if host_memory.spare() < 0:
-                return self._finding("stopped", "memory")
-            if self.child.free_disk() < least_disk:
-                return self._finding("stopped", "disk")
-            if now - shown > 1:
+            if (now := time.monotonic()) - shown > 1:
                 shown = now
                 yield Finding(replace(self.state, seconds=now - self.started))
+        return self._finding("stopped", watchdog.overstepped)
 
     def _hear(self, report: Report) -> Finding | None:
         state = self.state
@@ -119,10 +113,10 @@ class Attempt:
             reason: Reason = "network" if blamed.blamed.kind == "network" and not self.request.network else "isolation"
             return self._finding("diverged", reason, blamed.message, blamed)
         if self.exit_code is None and not (self.errors and code == 1):
-            return self._finding("diverged", "crash", _exit_words(code))
+            return self._finding("diverged", "crash", exit_words(code))
         if errors := counted or self.errors[-1:]:
             return self._finding("diverged", "", errors[0].message, errors[0])
-        return self._finding("diverged", "crash", _exit_words(self.exit_code))
+        return self._finding("diverged", "crash", exit_words(self.exit_code))
 
     def _finding(
         self, outcome: RerunOutcome, reason: Reason = "", detail: str = "", met: ChildError | None = None
@@ -133,9 +127,3 @@ class Attempt:
         rerun = replace(self.state, outcome=outcome, reason=reason, detail=detail, seconds=seconds, cell=cell)
         output = self.child.output()
         return Finding(rerun, f"{output}\n{met.text}", met.fault, output) if met else Finding(rerun, output=output)
-
-
-def _exit_words(code: int | None) -> str:
-    if code is not None and -code in signal.valid_signals() and -code < 32:
-        return signal.Signals(-code).name
-    return f"exit code {code}"

@@ -102,7 +102,7 @@ class FreshChild(Child):
         super().__init__(request, scratch)
         self._output = Excerpt()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, str(Path(__file__).parents[2]), module, self._scratch],
+            command_for(module, self._scratch),
             cwd=cwd if Path(cwd).is_dir() else None,
             env={**os.environ, **({} if request.command else same_cards()), **self._pinned},
             stdin=subprocess.PIPE,
@@ -182,6 +182,16 @@ class ForkedChild(Child):
             self._preloader.end()
         else:
             self._preloader.end_fork(self._pid, self._scratch)
+
+
+def command_for(module: str, scratch: str) -> list[str]:
+    return [sys.executable, "-c", _BOOTSTRAP, str(Path(__file__).parents[2]), module, scratch]
+
+
+def exit_words(code: int | None) -> str:
+    if code is not None and -code in signal.valid_signals() and -code < 32:
+        return signal.Signals(-code).name
+    return f"exit code {code}"
 
 
 def _kill_all(leader: int, others: set[int]) -> None:

@@ -18,6 +18,7 @@ def render(page: Page) -> str:
         blocks += [
             block for hunk in row.hunks for block in (_words(hunk.where), _fenced("\n".join(hunk.lines), "diff"))
         ]
+        blocks += ["\n".join(f"- {_words(effect)}" for effect in row.effects)] if row.effects else []
     blocks += [_words(line) for line in (page.restart, page.status) if line]
     for section in page.sections:
         blocks += [f"#### {section.title}", "\n".join(f"- {_words(line)}" for line in section.lines)]

@@ -42,6 +42,7 @@ class Row:
     faulty: bool = False
     tried: bool = False  # the note says what a trial showed
     hunks: tuple[Hunk, ...] = ()
+    effects: tuple[str, ...] = ()  # of the hunks, as measured
 
 
 @dataclass(frozen=True)
@@ -164,18 +165,24 @@ def _alternatives(diagnosis: Diagnosis) -> tuple[Row, ...]:
 
 
 def _fixes(diagnosis: Diagnosis) -> tuple[Row, ...]:
-    language, rows = diagnosis.language, []
-    for index, fix in enumerate(diagnosis.explanation.fixes):
-        is_marked = fix.edits or (not index and diagnosis.trials == "finished")
+    language, fixes, rows = diagnosis.language, diagnosis.explanation.fixes, []
+    for number, fix in enumerate(fixes, 1):
+        is_marked = fix.edits or (number == 1 and diagnosis.trials == "finished")
         note = fix.trial_note or (tr("untried") if is_marked else None)
+        label = tr("Fix")[language] if number == 1 else ""
+        if fix.applicability == "safe":
+            label = tr("Safe fix")[language]
+        elif fix.applicability == "choice":
+            label = tr("Choice {number}", number=number)[language]
         rows.append(
             Row(
-                "" if index else tr("Fix")[language],
+                label,
                 clean(fix.advice[language]),
                 "" if fix.edits else clean(fix.code),
                 clean(note[language]) if note else "",
                 tried=fix.trial == "passed",
                 hunks=tuple(_hunk(edit, language) for edit in fix.edits),
+                effects=tuple(clean(effect[language]) for effect in fix.effects),
             )
         )
     return tuple(rows)
@@ -191,12 +198,15 @@ def _hunk(edit: Edit, language: Language) -> Hunk:
 
 
 def _edited_cells(diagnosis: Diagnosis) -> tuple[Section, ...]:
-    return tuple(
-        Section(tr("The edited cell {cell}", cell=source.cell)[diagnosis.language], (_UNSAFE.sub("", source.text),))
-        for fix in diagnosis.explanation.fixes[:1]
-        for source in fix.sources
-        if source.cell is not None
-    )
+    fixes, sections = diagnosis.explanation.fixes, []
+    has_several = sum(bool(fix.edits) for fix in fixes) > 1
+    for number, fix in enumerate(fixes, 1):
+        for source in (source for source in fix.sources if source.cell is not None):
+            title = tr("The edited cell {cell}", cell=source.cell)
+            if has_several:
+                title = tr("Cell {cell} with choice {number}", cell=source.cell, number=number)
+            sections.append(Section(title[diagnosis.language], (_UNSAFE.sub("", source.text),)))
+    return tuple(sections)
 
 
 def _where(place: Location, language: Language) -> str:

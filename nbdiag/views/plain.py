@@ -16,7 +16,7 @@ def render(page: Page) -> str:
     width = max((_width(row.label) for row in page.rows), default=0) + 2
     for row in page.rows:
         diff = (line for hunk in row.hunks for line in (hunk.where, *(f"  {line}" for line in hunk.lines)))
-        parts = [row.words, *(f"    {line}" for line in row.code.splitlines()), *diff, row.note]
+        parts = [row.words, *(f"    {line}" for line in row.code.splitlines()), *diff, row.note, *row.effects]
         for index, part in enumerate(filter(None, parts)):
             label = "" if index else row.label
             lines.append(label + " " * (width - _width(label)) + part)

@@ -2,27 +2,37 @@
 
 from nbdiag.formatting import listed
 from nbdiag.model.diagnosis import Diagnosis
-from nbdiag.model.text import Text, tr
+from nbdiag.model.explanation import Fix
+from nbdiag.model.text import Text, code, tr
 
 
 def status(diagnosis: Diagnosis, in_shell: bool) -> list[Text]:
-    edited = [source for fix in diagnosis.explanation.fixes[:1] for source in fix.sources]
+    fixes = [fix for fix in diagnosis.explanation.fixes if fix.sources]
     if diagnosis.trials == "running":
+        if fixes:
+            return [tr("Trying further choices… Interrupt stops that, and keeps these.")]
         return [tr("Trying fixes in a fresh process… Interrupt stops that.")]
-    if in_shell:
-        return []
+    notes = []
+    if diagnosis.trial_crash:
+        crash = code(diagnosis.trial_crash)
+        notes.append(tr("A trial crashed with {crash}, so there may be a fix that was not found.", crash=crash))
+    return notes if in_shell else [*notes, *_next_step(diagnosis, fixes)]
+
+
+def _next_step(diagnosis: Diagnosis, fixes: list[Fix]) -> list[Text]:
     if diagnosis.trials == "refused":
         hazards = listed(diagnosis.trial_hazards)
         return [tr("No fix was tried, since each trial might repeat {hazards} for real.", hazards=hazards)]
-    if diagnosis.trials in ("offered", "stopped"):
-        return [tr("No fix has been tried to the end. `%nbdiag try` takes the time for it.")]
-    if cells := [source.cell for source in edited if source.cell is not None]:
-        if diagnosis.restart_needed:
-            return [tr("`%nbdiag apply` gives you the edited cell.")]
-        return [
-            tr(
-                "`%nbdiag apply` gives you the edited cell. Then run the cells again from cell {cell} on.",
-                cell=min(cells),
-            )
-        ]
-    return [tr("`%nbdiag apply` makes the edit, and keeps a backup.")] if edited else []
+    if not fixes:
+        is_open = diagnosis.trials in ("offered", "stopped")
+        return [tr("No fix has been tried to the end. `%nbdiag try` takes the time for it.")] if is_open else []
+    notes = [tr("There may be further choices. `%nbdiag try` takes the time for them.")] if diagnosis.trials == "stopped" else []
+    cells = [source.cell for source in fixes[0].sources if source.cell is not None]
+    if len(fixes) > 1:
+        return [tr("Only you know which is meant. `%nbdiag apply N` gives you the edit of choice N."), *notes]
+    if not cells:
+        return [tr("`%nbdiag apply` makes the edit, and keeps a backup."), *notes]
+    if diagnosis.restart_needed:
+        return [tr("`%nbdiag apply` gives you the edited cell."), *notes]
+    again = tr("`%nbdiag apply` gives you the edited cell. Then run the cells again from cell {cell} on.", cell=min(cells))
+    return [again, *notes]

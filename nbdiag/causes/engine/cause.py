@@ -16,7 +16,7 @@ from nbdiag.probes.live_failure import LiveFailure
 
 if TYPE_CHECKING:  # The first answer does not need these, and each dataclass takes a millisecond to import.
     from nbdiag.model.messages import Tracing
-    from nbdiag.model.repair import Moves
+    from nbdiag.model.repair import Family
 
 Probe = Callable[[LiveFailure], object]
 """Returns a dataclass that `Evidence.observed` then finds by its type, or None. Slow imports go inside it."""
@@ -125,7 +125,7 @@ class Cause:
     fallback: bool = False  # it stands for any GPU error that no other cause knows
     name_code: Callable[[str], str | None] | None = None  # the name of a line's error code, which others may know
     trace: Sequence[Tracing] = ("operations",)  # what a rerun should follow to place it; each slows the rerun
-    moves: Moves | None = None  # the family of edits among which a trial may find its fix
+    moves: Family | None = None  # the family of edits among which a trial may find its fix
     buttons: Sequence[Literal["sanitizer"]] = ()  # offered beside those that every panel has
     harmless: bool = False  # the program goes on, and nothing needs doing
     shown_as_warning: bool = False  # worth a note even where the cell did not fail

@@ -172,4 +172,5 @@ CAUSE = Cause(
     ],
     explain=explain,
     probes=(probe,),
+    moves="device",
 )

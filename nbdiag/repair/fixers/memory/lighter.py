@@ -1,0 +1,143 @@
+"""The ways that keep the batch. Each trial measures the peak, and so what the way saves."""
+
+import ast
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nbdiag.model.text import tr
+from nbdiag.repair import room
+from nbdiag.repair.fixers.fixer import Candidate, fixer
+from nbdiag.repair.fixers.libraries import lightning_trainer, training_arguments, with_option
+from nbdiag.repair.fixers.memory.graphs import in_a_step, model_call, trains
+from nbdiag.repair.fork.dataflow import last_name
+from nbdiag.repair.fork.run import ObservedRun, keyword
+from nbdiag.usercode import edits
+from nbdiag.usercode.safe_inspect import is_module, is_tensor
+
+_PAIRWISE = (
+    "{a} @ {b}.T",
+    "{torch}.cdist({a}, {b})",
+    "{torch}.cdist({a}, {b}) ** 2",
+    "{torch}.cdist({a}, {b}, p=1)",
+    "{torch}.nn.functional.normalize({a}) @ {torch}.nn.functional.normalize({b}).T",
+)
+_SAMPLE = 7
+
+
+def in_training(run: ObservedRun) -> ObservedRun | None:
+    return run if in_a_step(run) and trains(run) else None
+
+
+@fixer("memory", rank=10)
+def move_logits_off(run: ObservedRun) -> Iterator[Candidate]:
+    has_metrics = any(keyword(call, "compute_metrics") for call in run.calls())
+    gathers = "evaluation_loop" in run.functions and (has_metrics or "predict" in run.functions)
+    if gathers or "nested_concat" in run.functions:
+        advice = tr("Trainer gathers the logits of every batch on the GPU. Let it move them off after each one.")
+        yield from with_option(run, training_arguments(run), "eval_accumulation_steps", "1", advice)
+
+
+@fixer("memory", rank=11)
+def pipeline_in_half(run: ObservedRun) -> Iterator[Candidate]:
+    """A pipeline never trains, so its weights can be halved."""
+    transformers = sys.modules.get("transformers")
+    if transformers is None or run.goal.memory is None or not room.fits_in_half_precision(run.goal.memory):
+        return
+    option = "dtype" if "dtype" in inspect.signature(transformers.pipeline).parameters else "torch_dtype"
+    advice = tr("Load the pipeline's weights in half precision.")
+    failing = [document for document in run.recorder.documents if not document.file][-1]
+    for call in ast.walk(failing.tree):
+        if isinstance(call, ast.Call) and last_name(call.func) == "pipeline":
+            yield Candidate(advice, call, [edits.set_keyword(failing, call, option, '"float16"')], cannot_hide=True)
+
+
+@fixer("memory", rank=12)
+def product_for_broadcast(run: ObservedRun) -> Iterator[Candidate]:
+    """`(a[:, None] - b).pow(2).sum(-1)` makes every pair's difference. On a sample, the new form has to agree."""
+    failing = run.failing
+    if not isinstance(failing, ast.expr) or not (torch := run.spelling("torch", failing)):
+        return
+    values = run.variables(failing)
+    around = [failing, *run.document(failing).ancestors(failing)]
+    for whole in (node for node in around if isinstance(node, ast.Call | ast.BinOp)):
+        inside = sorted(
+            (one for one in ast.walk(whole) if isinstance(one, ast.Name)), key=lambda one: (one.lineno, one.col_offset)
+        )
+        matrices = [one.id for one in inside if is_tensor(values.get(one.id)) and values[one.id].dim() == 2]
+        if len(matrices) != 2:
+            continue
+        sample = {**values, **{name: values[name][:_SAMPLE].detach() for name in matrices}}
+        for form in _PAIRWISE:
+            text = form.format(a=matrices[0], b=matrices[1], torch=torch)
+            if _agree(run.source(whole), text, sample):
+                advice = tr("Compute all pairs by a matrix product, which needs no tensor of every pair's differences.")
+                yield Candidate(advice, whole, [edits.replace(run.document(whole), whole, text)], likely=True)
+                return
+
+
+@fixer("memory", rank=40, given=in_training)
+def checkpoint_gradients(run: ObservedRun) -> Iterator[Candidate]:
+    advice = tr("If each step may take longer, keep the batch, and compute activations again in `backward()`.")
+    if "training_step" in run.functions and not lightning_trainer(run):
+        yield from with_option(run, training_arguments(run), "gradient_checkpointing", "True", advice)
+        return
+    if (call := model_call(run)) is None:
+        return
+    model, document = run.value(call.func), run.document(call)
+    if getattr(model, "supports_gradient_checkpointing", False):
+        top = next(one for one in document.ancestors(call) if isinstance(run.parent(one), ast.Module | ast.FunctionDef))
+        enabling = f"{run.source(call.func)}.gradient_checkpointing_enable()"
+        yield Candidate(advice, call, [edits.insert_before(document, document.statement(top), enabling)])
+    elif type(model).__name__ == "Sequential" and len(model) > 3 and len(call.args) == 1:
+        given = f"{run.source(call.func)}, {round(len(model) ** 0.5)}, {run.source(call.args[0])}"
+        yield Candidate(advice, call, _checkpointed(run, call, "checkpoint_sequential", given))
+    for block in (one for one in run.operations if isinstance(one, ast.Call) and not one.keywords):
+        is_looped = isinstance(block.func, ast.Name) and any(
+            one.kind == "part" for one in run.flow.definitions(block.func)
+        )
+        if is_looped and is_module(run.value(block.func)):
+            given = ", ".join(map(run.source, [block.func, *block.args]))
+            yield Candidate(advice, block, _checkpointed(run, block, "checkpoint", given))
+
+
+@fixer("memory", rank=41, given=in_training)
+def mixed_precision(run: ObservedRun) -> Iterator[Candidate]:
+    """In `bfloat16`, which needs no scaler. On the CPU its saving cannot be measured."""
+    assert run.goal.memory is not None
+    if run.on_cpu or not run.goal.memory.work.full_precision or not sys.modules["torch"].cuda.is_bf16_supported():
+        return
+    advice = tr("If less precision will do, keep the batch, and compute in `bfloat16`.")
+    if trainer := lightning_trainer(run):
+        yield from with_option(run, trainer, "precision", '"bf16-mixed"', advice)
+    elif "training_step" in run.functions:
+        yield from with_option(run, training_arguments(run), "bf16", "True", advice)
+    elif (call := model_call(run)) and (torch := run.spelling("torch", call)):
+        first, document = run.statement(call), run.document(call)
+        body = getattr(run.parent(first), "body", [])
+        later = body[body.index(first) :] if first in body else []
+        stop = next(
+            (at for at, one in enumerate(later) if {"backward", "zero_grad"} & set(map(last_name, ast.walk(one)))), 0
+        )
+        if stop and "autocast" not in document.text:
+            header = f'with {torch}.autocast("cuda", dtype={torch}.bfloat16):'
+            yield Candidate(advice, call, edits.wrap(document, first, later[stop - 1], header))
+
+
+def _checkpointed(run: ObservedRun, call: ast.Call, function: str, given: str) -> list[edits.Replacement]:
+    document = run.document(call)
+    top = document.statement(list(document.ancestors(call))[-2])
+    return [
+        edits.insert_before(document, top, f"from torch.utils.checkpoint import {function}"),
+        edits.replace(document, call, f"{function}({given}, use_reentrant=False)"),
+    ]
+
+
+def _agree(old: str, new: str, variables: Mapping[str, Any]) -> bool:
+    try:
+        expected, found = (eval(f"({text})", dict(variables)) for text in (old, new))
+        sys.modules["torch"].testing.assert_close(found, expected, rtol=1e-3, atol=1e-3 * float(expected.abs().max()))
+    except Exception:  # noqa: BLE001 - the user's expression may raise anything on a sample
+        return False
+    return True

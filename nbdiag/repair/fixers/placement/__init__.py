@@ -1,0 +1,1 @@
+"""An operand on the wrong device, or of the wrong dtype."""

@@ -1,0 +1,1 @@
+"""Values that are no probabilities, or are not finite."""

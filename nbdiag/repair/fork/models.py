@@ -1,0 +1,118 @@
+"""Which models and layers a replay calls, and with what."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nbdiag.model.repair import Digest, IdleLayer
+from nbdiag.patches import Patches
+from nbdiag.repair.fork.digests import arrays_of, digest
+from nbdiag.usercode.safe_inspect import is_module
+
+_MOST_SHAPES = 200
+
+
+class ModelWatch:
+    """A model is a module with weights that no other module has called. `on_output` hears of what each returns."""
+
+    def __init__(
+        self,
+        torch: Any,
+        namespace: Callable[[], Mapping[str, Any]],
+        is_the_users: Callable[[type], bool],
+        on_output: Callable[[Any], None],
+    ) -> None:
+        self.listens = True
+        self.weight_names: dict[int, str] = {}  # by address, since torch refuses to swap a tensor with a weak reference
+        self.idle: dict[str, IdleLayer] = {}
+        self.unregistered: dict[str, set[int]] = {}  # with their weights
+        self.special_ids: set[int] = set()
+        self.on_cpu: set[str] = set()
+        self.input_shapes: set[tuple[int, ...]] = set()
+        self.input_shape: tuple[int, ...] = ()
+        self.first_input: Digest = ()
+        self._namespace, self._is_the_users, self._on_output = namespace, is_the_users, on_output
+        self._thread = threading.get_ident()
+        self._running: list[Any] = []
+        self._called: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._idle_keys: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+        Patches().wrap(torch.nn.Module, "__call__", self._noting)
+
+    def begin(self) -> None:
+        self.on_cpu, self.input_shapes, self.input_shape, self.first_input = set(), set(), (), ()
+
+    def name_of(self, module: Any) -> str:
+        names = (name for name, value in self._namespace().items() if value is module and not name.startswith("_"))
+        return next(names, type(module).__name__)
+
+    def _noting(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self.listens or threading.get_ident() != self._thread or type(module).__hash__ is None:
+                return original(module, *args, **kwargs)
+            is_model = not self._running and next(module.parameters(), None) is not None
+            if module not in self._called:
+                self._meet(module)
+            if is_model:
+                self._note_call(module, [*args, *kwargs.values()])
+            self._running.append(module)
+            try:
+                output = original(module, *args, **kwargs)
+            finally:
+                self._running.pop()
+            if is_model:
+                self._on_output(output)
+            return output
+
+        return call
+
+    def _note_call(self, model: Any, given: list[Any]) -> None:
+        arrays = list(arrays_of(given))
+        self.input_shape = tuple(arrays[0].shape) if arrays else ()
+        if not self.input_shapes:
+            self.first_input = digest([array for array in arrays if "float" in str(array.dtype)])
+        if len(self.input_shapes) < _MOST_SHAPES:
+            self.input_shapes.add(self.input_shape)
+        if any(weight.is_cpu for weight in model.parameters()):
+            self.on_cpu.add(self.name_of(model))
+
+    def _meet(self, module: Any) -> None:
+        self._called.add(module)
+        for key in self._idle_keys.pop(module, ()):
+            self.idle.pop(key, None)
+        if self._is_the_users(type(module)):
+            self._expect_layers(module)
+        own = {id(weight) for weight in module.parameters(recurse=False) if weight.requires_grad}
+        if not self._running:
+            model = self.name_of(module)
+            self.weight_names |= {id(weight): f"{model}.{name}" for name, weight in module.named_parameters()}
+            ids = (getattr(vars(module).get("config"), f"{kind}_token_id", None) for kind in ("pad", "eos", "unk"))
+            self.special_ids |= {one for one in ids if isinstance(one, int)}
+        elif own and not any(module is inner for outer in self._running[::-1] for inner in outer.modules()):
+            self.unregistered.setdefault(type(module).__name__, set()).update(own)
+
+    def _expect_layers(self, owner: Any) -> None:
+        for name, layer in owner.named_children():
+            parts = [part for part in layer.modules() if type(part).__hash__ is not None]
+            is_trainable = any(weight.requires_grad for weight in layer.parameters())
+            is_container = type(layer).__name__.startswith("Parameter")
+            if not is_trainable or is_container or any(part in self._called for part in parts):
+                continue
+            key = f"{type(owner).__name__}.{name}"
+            inputs, outputs = _widths(parts, "in"), _widths(parts, "out")
+            self.idle[key] = IdleLayer(type(owner).__name__, name, next(iter(inputs), 0), next(reversed(outputs), 0))
+            for part in parts:
+                self._idle_keys.setdefault(part, set()).add(key)
+
+
+def _widths(layers: list[Any], end: str) -> list[int]:
+    widths = (vars(layer).get(f"{end}_features") or vars(layer).get(f"{end}_channels") for layer in layers)
+    return [width for width in widths if type(width) is int]
+
+
+def models_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The variables that hold a model with something to train."""
+    modules = {name: value for name, value in namespace.items() if is_module(value) and not name.startswith("_")}
+    return {name: one for name, one in modules.items() if any(weight.requires_grad for weight in one.parameters())}

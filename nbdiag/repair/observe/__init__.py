@@ -1,1 +1,0 @@
-"""Watch a replay: the value of each expression, the flow of data between them, and what training is fed."""

@@ -1,0 +1,71 @@
+"""The server. It never starts CUDA, and where it can it forks the rerun too."""
+
+import importlib
+import os
+import pickle
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from nbdiag.causes.engine import registry
+from nbdiag.child import isolation
+from nbdiag.child.__main__ import main as rerun
+from nbdiag.child.channel import Channel, last_words
+from nbdiag.child.start import end_with_parent
+from nbdiag.model.messages import ORDER, Report
+from nbdiag.model.repair import Repair
+from nbdiag.repair.server.replays import CAN_FORK, Replays, fork
+from nbdiag.repair.server.search import Search
+from nbdiag.rerun.preload import import_all
+
+
+def main(scratch: Path) -> None:
+    channel, starting = Channel(scratch), dict(os.environ)
+    lifeline, first = end_with_parent(), channel.request()
+    os.environ.update(isolation.environment(network=False))
+    import_all((*first.preload, "nbdiag.child.replay") if CAN_FORK else ())
+    if first.rerun_folder is not None:
+        _fork_rerun(Path(first.rerun_folder), starting, lifeline, channel)
+    import_all(("nbdiag.repair.fork.watched_replay",))
+    importlib.import_module("nbdiag.repair.fixers.fixer").all_fixers()  # only now, since the rerun waits for none of it
+    registry.phrases()  # Each replay names the cause of its error.
+
+    while not (scratch / ORDER).exists():
+        time.sleep(0.01)
+    request, goal = pickle.loads((scratch / ORDER).read_bytes())
+    (scratch / ORDER).unlink()  # The cells' recorded inputs may hold secrets.
+    import_all(request.preload if CAN_FORK else ())
+    channel.send(Report(importing=False))
+    replays, known = Replays(replace(request, pinned=first.pinned), goal, channel, starting), Repair("running")
+    try:
+        for known in Search(replays).repairs():
+            channel.send(Report(repair=known))
+    except Exception as error:  # noqa: BLE001 - nobody reads this process's output, and the user is to hear of it
+        channel.send(Report(repair=replace(known, state="finished", crash=last_words(error))))
+    channel.leave(Report(exit_code=0))
+
+
+def _fork_rerun(scratch: Path, starting: dict[str, str], lifeline: int, channel: Channel) -> None:
+    """The fork takes over the output, and this process tells the kernel when it starts and ends."""
+
+    def run() -> None:
+        os.setsid()
+        os.dup2(lifeline, 0)
+        os.environ["NBDIAG_RERUN"] = str(scratch)
+        rerun(scratch, starting)
+
+    process = fork(run)
+    channel.send(Report(forked=process.pid))
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+    def report_end() -> None:
+        channel.send(Report(exit_code=os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])))
+
+    threading.Thread(target=report_end, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
