@@ -2,11 +2,9 @@
 
 import dataclasses
 import functools
-import math
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -16,6 +14,7 @@ from nbdiag.checks.bounds import Bound, Breach
 from nbdiag.checks.error import BadOperandError
 from nbdiag.checks.faults import as_one_hot, fault_of, running_frames
 from nbdiag.checks.frames import fault_from_frames
+from nbdiag.checks.graph import GraphTrace
 from nbdiag.checks.operators import checked_operators
 from nbdiag.checks.rules import Rule, ctc_loss, embedding_backward
 from nbdiag.checks.screen import Screen
@@ -50,13 +49,13 @@ class Guard:
     ) -> None:
         self._locate, self._namespace, self._traced = locate, namespace, trace
         self._on_fault, self._check_cpu = on_fault, check_cpu
-        self.until = math.inf  # on the monotonic clock; later calls pass unchecked
         self.watch: Callable[[Iterator[Bound]], Iterator[Bound]] = iter  # It sees each operand before the check.
         self._undo: list[intercept.Undo] = []
         self._rules: dict[Any, Rule] = {}
         self._screen = Screen()
         self._shortcut: Shortcut | None = None
         self._trace: OperationTrace | None = None
+        self._graph: GraphTrace | None = None
         self._loaders = DrawLog()
         # By message, since that is all that survives when a library raises the error again as another.
         self._recent: deque[tuple[str, Fault]] = deque(maxlen=8)
@@ -92,7 +91,8 @@ class Guard:
         if fault := fault_from_frames(error, self._locate, self._namespace(), tuple(self._loaders.draws)):
             return fault
         operation, forward = self._trace.operations(error, frames) if self._trace else (None, None)
-        return Fault(scene, operation=operation, forward=forward) if frames else None
+        graph = self._graph.behind(error) if self._graph else None
+        return Fault(scene, operation=operation, forward=forward, graph=graph) if frames else None
 
     def pause_trace(self, paused: bool) -> None:
         if self._trace:
@@ -123,14 +123,18 @@ class Guard:
             self._undo.append(intercept.register(torch, self._rules, self._around, self._check_cpu, thorough))
         elif has_modes:
             self._undo.append(intercept.enter_mode(torch, self._around, decompose=True))
-        self._trace = OperationTrace(torch, self._traced, self._locate) if self._traced and has_modes else None
+        if "graph" in self._traced and has_modes:
+            self._graph = GraphTrace(torch, self._locate, self._namespace)
+            self._undo.append(self._graph.start())
+        follows_values = bool(self._traced - {"graph"}) and has_modes
+        self._trace = OperationTrace(torch, self._traced, self._locate) if follows_values else None
         if self._trace:
             self._undo.append(intercept.enter_mode(torch, self._trace.around))
 
     def _around(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         rule, thread = self._rules.get(op), intercept.thread
-        if rule is None or thread.passes or time.monotonic() > self.until:
+        if rule is None or thread.passes:
             return run(*args, **kwargs)
         thread.passes = True
         try:

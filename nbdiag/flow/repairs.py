@@ -23,6 +23,8 @@ def goal_of(diagnosis: Diagnosis, evidence: Evidence) -> Goal | None:
     is_matched |= rerun.outcome == "passed" and any(one.kind == "edited-module" for one in rerun.differences)
     if moves is None or not (is_matched or rerun.outcome == "not-needed") or (moves == "memory" and memory is None):
         return None
+    if not diagnosis.explanation.needs_edit:
+        return None
     goal = any_goal(diagnosis, evidence)
     return None if moves == "domain" and goal.nan_origin is None else goal
 
@@ -63,7 +65,7 @@ def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
     return replace(
         diagnosis,
         explanation=words,
-        origin=origin,
+        origin=origin or diagnosis.origin,
         trials=repair.state,
         trial_hazards=repair.hazards,
         trial_crash=repair.crash,
