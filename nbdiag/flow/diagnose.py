@@ -14,7 +14,7 @@ from nbdiag.flow.triage import lacks_nan_origin, next_rerun, triage
 from nbdiag.flow.verdicts import verdict_on
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.evidence import Evidence
-from nbdiag.model.explanation import Verdict
+from nbdiag.model.explanation import Fix, Verdict
 from nbdiag.model.failure import Failure
 from nbdiag.model.fault import Fault
 from nbdiag.model.log import Log
@@ -39,6 +39,7 @@ class Answer:
     diagnosis: Diagnosis
     evidence: Evidence
     verdict: Verdict
+    before_trials: Diagnosis | None = None  # what a later search for fixes starts from
 
 
 def diagnose(
@@ -76,8 +77,10 @@ def go_on(
         if for_nan_origin and lacks_nan_origin(best.evidence):
             yield (best := known)  # Nothing was gained, and the first answer was whole.
         if trials and (goal := goal_of(best.diagnosis, best.evidence)):
-            for repair in trials.search(goal, cpu=best.diagnosis.rerun.device == "cpu"):
-                yield replace(best, diagnosis=with_repair(best.diagnosis, repair))
+            plain = replace(best.before_trials or best.diagnosis, rerun=best.diagnosis.rerun)
+            for repair in trials.search(goal, cpu=plain.rerun.device == "cpu"):
+                diagnosis = with_repair(plain, repair, best.evidence.observed(Fix))
+                yield replace(best, diagnosis=diagnosis, before_trials=plain)
 
 
 def _improve(known: Answer, rerun: Rerunner, fork: Forker | None) -> Generator[Answer, None, None]:

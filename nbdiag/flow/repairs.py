@@ -44,18 +44,23 @@ def any_goal(diagnosis: Diagnosis, evidence: Evidence) -> Goal:
     )
 
 
-def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
-    """What was watched in all of the data takes the place of what one batch suggested."""
+def with_repair(diagnosis: Diagnosis, repair: Repair, untried: Fix | None) -> Diagnosis:
+    """What was watched in all of the data takes the place of what one batch suggested.
+
+    The `untried` edit is shown only where no trial has run to its end.
+    """
     words = diagnosis.explanation
     if repair.fixes and diagnosis.trigger == "divergence":  # Its last fix is the way back to finite weights.
         repair = replace(repair, findings=(*repair.findings, *words.details), fixes=(*repair.fixes, words.fixes[-1]))
         words = replace(words, details=())
-    if repair.fixes and (repair.findings or repair.fixes[0].edits):
+    if repair.fixes and repair.findings:
         words = replace(words, details=repair.findings, evidence=(*words.details, *words.evidence))
     else:
         words = replace(words, details=(*words.details, *repair.findings))
     # The cause's own code may be the very edit that failed, so only its words stay.
     general = tuple(Fix(fix.gist or fix.advice) for fix in words.fixes) if repair.refuted else words.fixes
+    if untried and repair.state in ("offered", "refused", "stopped"):
+        general = (untried, *general)
     words = replace(words, fixes=repair.fixes or general)
     if (origin := repair.origin) is not None:
         failed, others = words.marks[:1], words.marks[1:]

@@ -121,7 +121,7 @@ class FirstError:
 
     cause: str
     family: Family | None
-    gist: str  # the message, without the figures that differ from batch to batch
+    gist: str  # the bad operand, or the message without figures that differ from run to run
     line: Location | None = None  # in the unedited text
     callers: tuple[Location, ...] = ()  # the user's lines that led there
     operands: tuple[str, ...] = ()  # the variables of the expression that failed, each with its device

@@ -13,6 +13,7 @@ from nbdiag.model.place import Locate
 from nbdiag.notebook.last_error import forget_previous_error
 from nbdiag.probes import restart_cost, scene
 from nbdiag.probes.operand import suspects
+from nbdiag.repair.kernel.failing_line import fix_without_trial
 from nbdiag.rerun.plan import cells_to_rebuild
 from nbdiag.usercode.site import CodeSite
 
@@ -39,6 +40,8 @@ def probe(
         useful = [cell for cell in cells if cell is cells[-1] or (cell.outcome, cell.stopped_at) != ("failed", 1)]
         evidence = replace(evidence, stock=replace(found, cells_to_run=cells_to_rebuild(useful, found.lost)))
     evidence = dispatch.gather(verdict.cause, evidence, site, error)
+    if fix := fix_without_trial(registry.causes()[verdict.cause].moves, site, cells):
+        evidence = replace(evidence, observations=(*evidence.observations, fix))
     forget_previous_error()
     site = CodeSite(frames, locate, namespace)  # The first one has remembered the frames' values, and would keep them.
     return _with_room(evidence, site)

@@ -23,9 +23,10 @@ def _next_step(diagnosis: Diagnosis, fixes: list[Fix]) -> list[Text]:
     if diagnosis.trials == "refused":
         hazards = listed(diagnosis.trial_hazards)
         return [tr("No fix was tried, since each trial might repeat {hazards} for real.", hazards=hazards)]
+    if not any(fix.applicability for fix in fixes) and diagnosis.trials in ("offered", "stopped"):
+        return [tr("No fix has been tried to the end. `%nbdiag try` takes the time for it.")]
     if not fixes:
-        is_open = diagnosis.trials in ("offered", "stopped")
-        return [tr("No fix has been tried to the end. `%nbdiag try` takes the time for it.")] if is_open else []
+        return []
     notes = [tr("There may be further choices. `%nbdiag try` takes the time for them.")] if diagnosis.trials == "stopped" else []
     cells = [source.cell for source in fixes[0].sources if source.cell is not None]
     if len(fixes) > 1:

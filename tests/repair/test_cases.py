@@ -1,5 +1,6 @@
 """The repair cases: do what each fix says, run the notebook from the top without nbdiag, and check the result."""
 
+import os
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from nbdiag.model.edit import Edit, applied
+from tests.repair.test_fixers import EXAMPLES
 from tests.repair.verdicts import verdict_on
 from tests.test_acceptance import bare, check_wording, forked
 
@@ -16,7 +18,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-CASES = sorted((Path(__file__).parents[1] / "acceptance" / "repairs").glob("*.toml"))
+CASES = sorted(Path(os.environ.get("REPAIR_CASES", Path(__file__).parents[1] / "acceptance" / "repairs")).glob("*.toml"))
 LOAD = "%load_ext nbdiag\n%config NbDiag.try_budget = 200"
 # IPython 7 cannot load autoreload on Python 3.13, and a run from the top has no use for it.
 UNNEEDED = re.compile("%.*(nbdiag|diagnose|autoreload)")
@@ -69,6 +71,8 @@ def test_a_right_fix_comes_first_or_is_among_the_choices(path, start_kernel, fol
     assert verdict in ("right", "offered"), troubles
     assert answer["cause"] in (expect["cause"] if isinstance(expect["cause"], list) else [expect["cause"]])
     check_wording(expect, answer)
+    for example in EXAMPLES.values():
+        assert example.get("case") != path.stem or bare(example["gives"]) in bare(panel), example
     if "origin" in expect:
         assert any(text in answer["origin"]["source"] for text in expect["origin"])
     if fix is not None:

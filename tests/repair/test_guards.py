@@ -1,82 +1,112 @@
-"""Edits that run and hide the bug are refused. Each is put through a real watched replay, as a proposal would be."""
-
-import json
-import subprocess
-import sys
+"""Edits that run and hide the bug are refused, and only the reference's numbers are safe. All go through `try_edits`."""
 
 import pytest
 
-DRIVER = """
-import json, os, pickle, sys, tempfile
-from pathlib import Path
-from nbdiag.model.cell import Cell
-from nbdiag.model.edit import Edit
-from nbdiag.model.messages import REPORTS, REQUEST, Request
-from nbdiag.model.repair import Goal, Proposal
-from nbdiag.repair.guards import objections
-from nbdiag.repair.program import Program
-from nbdiag.repair.replay_process import Replays
-from nbdiag.rerun.plan import full_plan
-import torch._dynamo
+pytestmark = [pytest.mark.gpu, pytest.mark.forked(reruns=True)]
 
-verdicts = {}
-with tempfile.TemporaryDirectory() as folder:
-    (Path(folder) / REPORTS).touch()
-    for name, (moves, source, old, new) in json.load(sys.stdin).items():
-        cells = (Cell(1, source),)
-        request = Request("python", cells, full_plan(cells), uses_gpu=True)
-        replay = Replays(request, Goal("", moves, None, 200), Path(folder), dict(os.environ))
-        program, edit = Program(cells), Edit(1, None, 1, source, source.replace(old, new))
-        before, after = replay(program, 0), replay(program.with_edits([edit]), 0)
-        proposal = Proposal(None, None, (edit,), changes_values=moves == "range")
-        verdicts[name] = [before.ending, after.ending, objections(before, proposal, after)]
-print(json.dumps(verdicts))
-"""
-LABELS = """import torch
+SETUP = """%config NbDiag.try_budget = 0
+import nbdiag, torch
+from torch import nn
+from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
-torch.manual_seed(0)
-labels = torch.arange(24) % 3 + 1
+torch.manual_seed(0)"""
+LABELS = """labels = torch.arange(24) % 3 + 1
 train, held_out = labels[:12], labels[12:]
 loaders = [DataLoader(TensorDataset(torch.randn(12, 2), part), 6) for part in (train, held_out)]
-model = torch.nn.Linear(2, 3).cuda()
+model = nn.Linear(2, 3).cuda()
 for loader in loaders[:USED]:
     for x, y in loader:
-        torch.nn.functional.cross_entropy(model(x.cuda()), y.cuda()).backward()"""
-BOTH, ONE = LABELS.replace("USED", "2"), LABELS.replace("USED", "1")
-WEIGHT = """import torch
-x, w = torch.ones(4, 2, device="cuda"), torch.nn.Parameter(torch.ones(2))
+        LOSS(model(x.cuda()), y.cuda()).item()"""
+BOTH = LABELS.replace("USED", "2").replace("LOSS", "F.cross_entropy")
+WEIGHT = """x, w = torch.randn(4, 2).cuda(), nn.Parameter(torch.ones(2))
 sgd = torch.optim.SGD([w], 0.1)
 for step in range(3):
     sgd.zero_grad()
     (x @ w).pow(2).mean().backward()
     sgd.step()"""
-EDITS = {
-    "right-shift": ("range", BOTH, "3 + 1", "3", None),
-    "clamp": ("range", BOTH, "y.cuda()", "y.cuda().clamp(max=2)", "values that differed are now equal"),
-    "ignore-a-class": ("range", BOTH, "y.cuda()", "y.cuda(), ignore_index=3", "a label that counted is dropped"),
-    "splits-apart": (
-        "range",
+LAYERS = """class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(4, 6), nn.Linear(6, 8)
+        self.forbidden = nn.Parameter(torch.tensor([0, -torch.inf]))
+    def forward(self, x):
+        return FORWARD
+model, x, y = Net().cuda(), torch.randn(32, 4), torch.arange(32).cuda() % 8
+sgd = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(3):
+    loss = F.cross_entropy(model(INPUT), y)
+    sgd.zero_grad(); loss.backward(); sgd.step()"""
+ASTRAY = LAYERS.replace("FORWARD", "self.last(self.first(x))").replace("INPUT", "x")
+FORGETFUL = LAYERS.replace("FORWARD", "self.first(x)").replace("INPUT", "x.cuda()")
+MASK = """mask = torch.tensor([0, 255]).repeat(300).cuda()
+model = nn.Linear(2, 2).cuda()
+F.cross_entropy(model(torch.randn(600, 2).cuda()), mask).item()"""
+# For each cell: the old and the new text of an edit, its applicability, and words among its effects.
+TRIALS = {
+    "labels": (
         BOTH,
-        "[:12], labels[12:]",
-        "[:12] - 1, labels[12:] % 3",
-        "one value now has two meanings",
+        ("3 + 1", "3", "choice", "1, 2, 3 become 0, 1, 2"),
+        ("y.cuda()", "y.cuda().clamp(max=2)", None, "`2` and `3` would all become 2"),
+        ("y.cuda()", "y.cuda(), ignore_index=3", "choice", "ignores 33.3% of the labels"),
+        ("[:12], labels[12:]", "[:12] - 1, labels[12:] % 3", None, "would all become"),
     ),
-    "split-left-behind": ("range", ONE, "[:12],", "[:12] - 1,", "another loader still has the old labels"),
-    "right-device": ("device", WEIGHT, "ones(2))", "ones(2, device='cuda'))", None),
-    "stale-copy": ("device", WEIGHT, "for step", "w = w.cuda()\nfor step", "a copy of a parameter is used again"),
-    "new-leaf": ("device", WEIGHT, "for step", "w = torch.nn.Parameter(w.data.cuda())\nfor step", "gets no gradients"),
-    "overflow": ("device", WEIGHT, "ones(2))", "ones(2, device='cuda') * 1e30)", "a loss is not finite"),
+    "unused-split": (BOTH.replace("[:2]", "[:1]"), ("[:12],", "[:12] - 1,", None, "Another loader still has")),
+    "another-loss": (
+        BOTH.replace("cross_entropy", "multi_margin_loss"),
+        ("3 + 1", "3", "choice", "1, 2, 3 become 0, 1, 2"),
+        ("y.cuda()", "y.cuda().clamp(max=2)", None, "would all become 2"),
+    ),
+    "weight": (
+        WEIGHT,
+        ("ones(2))", "ones(2).cuda())", "safe", "same numbers"),
+        ("for step", "w = w.cuda()\nfor step", None, "copy of a weight is used again"),
+        ("for step", "w = nn.Parameter(w.data.cuda())\nfor step", None, "gets a gradient"),
+        ("ones(2))", "ones(2).cuda() * 1e30)", None, "NaN or infinite"),
+    ),
+    "rounding": (
+        ASTRAY,
+        ("model(x)", "model(x.cuda() * (1 + 1e-6))", "safe", "same numbers"),
+        ("model(x)", "model(x.cuda() * 1.002)", "choice", ""),
+        ("model(x)", "model(x.cuda().half().float())", "choice", ""),
+        ("model(x)", "model(x.cuda().flip(0))", "choice", ""),
+        ("self.first(x)", "self.first(x.cuda()).detach()", None, "no gradient reaches `model.first.weight`"),
+        ("model(x)", "__import__('os').abort()", None, "SIGABRT"),
+    ),
+    "forgotten-layer": (FORGETFUL, ("Linear(4, 6)", "Linear(4, 8)", None, "`last` would fit here")),
+    "mask": (
+        MASK,
+        ("Linear(2, 2)", "Linear(2, 256)", None, "most of its outputs unused"),
+        (", mask)", ", mask, ignore_index=255)", None, "Fewer than two classes"),
+    ),
 }
 
 
-@pytest.mark.gpu
-def test_only_the_right_edits_pass(folder, env):
-    asked = json.dumps({name: edit[:4] for name, edit in EDITS.items()})
-    ran = subprocess.run(
-        [sys.executable, "-c", DRIVER], input=asked, cwd=folder, env=env, capture_output=True, text=True
-    )
-    assert ran.returncode == 0, ran.stderr
-    for name, (before, after, reasons) in json.loads(ran.stdout.splitlines()[-1]).items():
-        assert (before, after) == ("failed", "finished"), name
-        expected = EDITS[name][4]
-        assert any(expected in reason for reason in reasons) if expected else reasons == [], (name, reasons)
+@pytest.mark.parametrize("name", TRIALS)
+def test_an_edit_is_judged_by_what_it_was_measured_to_do(kernel, name):
+    cell, *trials = TRIALS[name]
+    kernel.ok(SETUP)
+    count = kernel.run(cell).count
+    for old, new, applicability, words in trials:
+        edit = {"cell": count, "line": 1, "old": cell, "new": cell.replace(old, new)}
+        kernel.ok(f"answer = nbdiag.try_edits([{edit!r}])")
+        answer = kernel.evaluate("answer")
+        expected = "passed" if applicability else "failed", applicability
+        assert (answer["trial"], answer["applicability"]) == expected, (new, answer)
+        assert words in " ".join(answer["effects"]), (new, answer)
+
+
+def test_edits_that_do_not_fit_are_refused_before_any_trial(kernel):
+    kernel.ok(SETUP)
+    assert "needs a failure" in kernel.run("nbdiag.try_edits([])").error
+    count = kernel.run("nn.Linear(2, 1).cuda()(torch.ones(2))").count
+    edit = {"cell": count, "line": 1, "old": "nn.Linear(2, 1).cuda()(torch.ones(2))", "new": "pass"}
+    for edits, words in [
+        (edit, "TypeError: try_edits() takes a list"),
+        ([], "no edit"),
+        ([{**edit, "old": "other"}], "does not fit its text"),
+        ([{**edit, "cell": 99}], "cell 99 did not run"),
+        ([{**edit, "line": "1"}], "ValueError: each edit is a dict"),
+        ([{**edit, "cell": None, "file": "absent.py"}], "does not fit its text"),
+        ([edit, edit], "overlap"),
+    ]:
+        assert words in kernel.run(f"nbdiag.try_edits({edits!r})").error

@@ -117,20 +117,17 @@ class BadData:
     def blending(self) -> tuple[ast.Call, ColumnSummary] | None:
         """A call that resampled the labels and so made new ones, with the values that it was given."""
         run = self.run
-        for call in run.flow.upstream(root.node for root in self.roots) + self.path if self.is_label else ():
-            names = f"{run.callee(call)} {run.of(getattr(call, 'func', call)).kind.__name__}".lower()
-            if not isinstance(call, ast.Call) or not any(word in names for word in _RESAMPLING):
+        if not self.is_label:
+            return None
+        for call in (*run.flow.upstream(root.node for root in self.roots), *self.path):
+            if not isinstance(call, ast.Call) or (made := run.of(call).columns.get(())) is None:
                 continue
-            sources = (
-                run.of(node).columns.get(()) for node in run.flow.upstream(operands(call), self._leads_to_numbers)
-            )
-            given, made = next(filter(None, sources), None), run.of(call).columns.get(())
-            if (
-                given
-                and made
-                and len(given.counts) > 1
-                and (made.has_fractions or made.counts.keys() > given.counts.keys())
-            ):
+            if not any(word in f"{run.callee(call)} {run.of(call.func).kind.__name__}".lower() for word in _RESAMPLING):
+                continue
+            behind = run.flow.upstream(filter(self._leads_to_numbers, operands(call)), self._leads_to_numbers)
+            earlier = (run.of(node) for node in behind if run.of(node).first < run.of(call).first)
+            given = next((seen.columns[()] for seen in earlier if () in seen.columns), None)
+            if given and len(given.counts) > 1 and (made.has_fractions or made.counts.keys() > given.counts.keys()):
                 return call, given
         return None
 
@@ -187,7 +184,7 @@ class BadData:
                 field = field if (own := self._field(one)) is None else own
                 sources = self._nearest(self.run.flow.sources(one.node), one.column.counts, field, one)
                 queue += [(source, field) for source in sources]
-                if not any(self._born(source) < self._born(one) for source in sources):
+                if not sources:
                     roots.append(one)
             made_here = [root for root in roots if not self._is_handed_in(root)]
             self.roots = sorted(made_here or self.roots or roots, key=self._born)

@@ -227,7 +227,7 @@ class WatchedReplay(EditedReplay):
         message, bad = last_words(error), fault.operand
         gist = "" if family == "memory" else message
         if bad:
-            gist = f"{bad.kind} {bad.role} {bad.problem} {bad.limit}"
+            gist = f"{bad.kind} {bad.role} {bad.limit} {bad.value} {bad.bad}"
         self._observe(FirstError(cause.id if cause else "", family, gist, message=message, bad=bad), fault, frames)
 
     def _observe(self, error: FirstError, fault: Fault, frames: Frames) -> None:

@@ -67,12 +67,8 @@ def _changes_of_meaning(error: FirstError, before: Measurements, after: Measurem
         return
     if len(new.values) < min(2, len(old.values)):
         yield tr("Fewer than two classes would be left.")
-    # The samples may miss a rare label, and cannot be paired once the rows are shuffled otherwise.
-    if (
-        (new.total, new.ignored) == (old.total, old.ignored)
-        and len(new.values) < len(old.values)
-        and recoding.changes == {}
-    ):
+    is_same_data = recoding.is_paired and (new.total, new.ignored) == (old.total, old.ignored)
+    if is_same_data and not recoding.changes and len(new.values) < len(old.values):  # A sample may miss a rare label.
         yield tr("Of {old:,} different labels, only {new:,} are left.", old=len(old.values), new=len(new.values))
     fitting = {*range(new.limit), *(value for value, news in recoding.changes.items() if None in news), -100}
     is_left_behind = (set(labels) <= set(old.values) and not set(labels) <= fitting for labels in after.loader_labels)

@@ -69,6 +69,19 @@ def load_onto_this_gpu(run: ObservedRun) -> Iterator[Candidate]:
         )
 
 
+@fixer("device", rank=19, reading="device")
+def index_on_the_cpu(run: ObservedRun) -> Iterator[Candidate]:
+    """A tensor on the CPU may be large, or be needed there. Only the rows that are picked may have to move."""
+    picking = run.failing
+    if not isinstance(picking, ast.Subscript) or run.of(picking.value).device != "cpu":
+        return
+    is_computed_with = isinstance(run.parent(picking), ast.BinOp | ast.Compare)
+    indices = [node for node in operands(picking)[1:] if run.of(node).is_tensor and run.of(node).device == "cuda"]
+    if indices and not is_computed_with:
+        changes = [edits.call_method(run.document(node), node, "cpu()") for node in indices]
+        yield Candidate(tr("Copy {name} to the CPU first.", name=code(run.excerpt(indices[0]))), indices[0], changes)
+
+
 @fixer("device", rank=20, given=strays_of, reading="device")
 def keep_what_to_returns(strays: Strays) -> Iterator[Candidate]:
     """`x.to(device)` alone moves nothing. All such statements are mended at once."""
