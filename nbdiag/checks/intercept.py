@@ -5,10 +5,13 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from nbdiag.checks.error import drop_own_frames
+from nbdiag.checks.kernels import KERNELS
 from nbdiag.checks.operators import is_composite
 from nbdiag.probes.error_text import text_of
+from nbdiag.usercode.safe_inspect import is_readable
 
 Undo = Callable[[], None]
 Around = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -31,6 +34,16 @@ thread = _Thread()
 """It `passes` inside an operator that needs no check or has had it: what that calls in turn needs no second wait."""
 
 
+class _Route(NamedTuple):
+    around: Around
+    on_cpu: bool
+    in_backward: bool
+
+
+_routes: list[_Route] = []
+"""The kernels follow the first, and pass every call on while there is none."""
+
+
 def can_register(torch: Any) -> bool:
     """Whether a kernel written in Python can pass its call on."""
     return hasattr(torch._ops.OpOverload, "redispatch") and (
@@ -48,26 +61,34 @@ def register(torch: Any, operators: Mapping[Any, Any], around: Around, on_cpu: b
     use it. So nothing is overridden, and a CUDA kernel that anyone registers later still runs behind the check.
     """
     key, cuda = torch._C.DispatchKey.BackendSelect, torch._C.DispatchKey.CUDA
-    library = torch.library.Library("aten", "IMPL")
 
     def kernel(op: Any, redispatch: Callable[..., Any], keys: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if thread.passes or not (on_cpu or keys.has(cuda)):
+        route = next(iter(_routes), None)  # in one step, since another thread may be turning the checks off
+        if route is None or thread.passes or not (route.on_cpu or keys.has(cuda)):
             return redispatch(keys.remove(key), *args, **kwargs)
         # Hooks and custom functions have a Python caller; a formula on autograd's thread has none.
-        if not in_backward and sys._getframe().f_back is None and _runs_own_node(torch):
+        if not route.in_backward and sys._getframe().f_back is None and _runs_own_node(torch):
             thread.passes = True  # On a GPU its operators call further ones, as index_select does gather.
             try:
                 return redispatch(keys.remove(key), *args, **kwargs)
             finally:
                 thread.passes = False
-        return around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+        try:
+            return route.around(op, functools.partial(redispatch, keys.remove(key)), args, kwargs)
+        except RuntimeError as error:
+            drop_own_frames(error)
+            raise
+
+    def undo() -> None:
+        _routes.remove(own)
+        release()
 
     _hide_from_compiler(torch, kernel)
-    for op in operators:
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key.name):
-            library.impl(op, functools.partial(kernel, op, op.redispatch), key.name, with_keyset=True)
-    return library._destroy  # type: ignore[no-any-return]
+    kernels = {op: functools.partial(kernel, op, op.redispatch) for op in operators}
+    release = KERNELS.add(torch, key.name, kernels, with_keyset=True)
+    _routes.append(own := _Route(around, on_cpu, in_backward))
+    return undo
 
 
 def _runs_own_node(torch: Any) -> bool:
@@ -96,13 +117,14 @@ def enter_mode(torch: Any, around: Around, decompose: bool = False) -> Undo:
             __tracebackhide__ = True
             if not isinstance(op, torch._ops.OpOverload):
                 return op(*args, **kwargs or {})
-            if decompose and op.overloadpacket.__name__ in _MADE_OF_CHECKED and is_composite(torch, op):
-                with self:
-                    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs or {})
             try:
+                if decompose and op.overloadpacket.__name__ in _MADE_OF_CHECKED and is_composite(torch, op):
+                    with self:
+                        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs or {})
                 return around(op, op, args, kwargs or {})
             except (RuntimeError, IndexError) as error:
                 last_words[:] = [text_of(error)]
+                drop_own_frames(error)
                 raise
 
     def leave() -> None:
@@ -117,8 +139,36 @@ def enter_mode(torch: Any, around: Around, decompose: bool = False) -> Undo:
 
     _hide_from_compiler(torch, Mode.__torch_dispatch__)
     restorers = [_restore_words(kind, last_words) for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod)]
+    restorers.append(_keep_plain_paths(torch))
     mode = Mode().__enter__()
     return leave
+
+
+def _keep_plain_paths(torch: Any) -> Undo:
+    """Under any mode, torch's composite operators take the path that is meant for tensor subclasses.
+
+    They choose before the mode sees anything, so the plain path is put back where they run, at the autograd key. For
+    most, the two paths differ only in working in place. That of ctc_loss no longer fetches its lengths to the host.
+    """
+    op, composite = torch.ops.aten.ctc_loss.Tensor, torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def ctc_loss(scores: Any, labels: Any, input_lengths: Any, target_lengths: Any, *rest: Any) -> Any:
+        __tracebackhide__ = True
+        lengths = input_lengths, target_lengths
+        with Unobserved():
+            are_plain = all(is_readable(each) and not each.is_floating_point() for each in lengths)
+            are_apart = any(each.device != scores.device for each in lengths)
+            listed = [each.reshape(-1).tolist() for each in lengths] if are_plain and are_apart else None
+        try:
+            if listed and torch._C._len_torch_dispatch_stack():
+                return torch.ops.aten.ctc_loss.IntList(scores, labels, *listed, *rest)
+            return op._op_dk(composite, scores, labels, *lengths, *rest)
+        except RuntimeError as error:
+            drop_own_frames(error)
+            raise
+
+    _hide_from_compiler(torch, ctc_loss)
+    return KERNELS.add(torch, "AutogradCUDA", {op: ctc_loss})
 
 
 def _restore_words(kind: Any, last_words: list[str]) -> Undo:
@@ -149,13 +199,10 @@ class Unobserved:
         self._function = internals.DisableTorchFunction()
         self._function.__enter__()
         self._dispatch = internals._DisableTorchDispatch()
-        if hasattr(self._dispatch, "__enter__"):  # Before torch 2.1 it holds for as long as it lives.
-            self._dispatch.__enter__()
+        self._dispatch.__enter__()
 
     def __exit__(self, *details: Any) -> None:
-        if hasattr(self._dispatch, "__exit__"):
-            self._dispatch.__exit__(*details)
-        del self._dispatch
+        self._dispatch.__exit__(*details)
         self._function.__exit__(*details)
 
 
@@ -166,9 +213,7 @@ def is_capturing(torch: Any) -> bool:
 
 def _hide_from_compiler(torch: Any, function: Any) -> None:
     """torch.compile takes up every Python frame that starts while a compiled function runs. Keep it out of ours."""
-    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if frames is None:
-        return
+    frames = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
