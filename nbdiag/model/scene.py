@@ -44,7 +44,7 @@ class HfModel:
 
     name: str
     checkpoint: str = ""
-    config: Mapping[str, int] = field(default_factory=dict)  # vocab_size, num_labels, max_positions, ...
+    config: Mapping[str, int] = field(default_factory=dict)  # vocab_size, type_vocab_size and num_labels
     names_labels: bool = False  # its id2label holds names of the user's, which `num_labels` would replace
 
 

@@ -41,6 +41,8 @@ def is_fragmented(evidence: Evidence) -> bool:
     memory = evidence.observed(Memory)
     if memory is None or evidence.failure.kind != "exception" or not memory.requested:
         return False
+    if any(each.reason in _NOT_THE_NOTEBOOKS and each.size > 2 * memory.cache for each in leaks.find(memory)):
+        return False
     # Whatever grows in equal steps leaves gaps as it goes. They are then a side effect, and not the cause.
     growing = sum(each.size for each in memory.holders if each.accumulator or each.is_activations) + memory.released
     return memory.cache >= max(memory.requested, 0.15 * memory.total, growing / 1.5)

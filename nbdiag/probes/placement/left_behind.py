@@ -92,7 +92,9 @@ def of_layer(layer: Any, site: CodeSite, is_stray: IsStray) -> StrayOrigin:
         if not name_of(layer, replace(site, frames=[])):
             return StrayOrigin("transient", code=type(layer).__name__)
         break
-    return StrayOrigin("model", owner=name_of(layer, site))
+    owner = name_of(layer, site)
+    built = next((found for caller in site.outwards() for found in caller.assignments(owner)), None) if owner else None
+    return StrayOrigin("model", built.location if built else None, owner=owner)
 
 
 def _lists(container: Any, layer: Any, depth: int = 2) -> bool:

@@ -251,6 +251,16 @@ def test_an_interrupted_run_is_blamed_for_what_its_traceback_held(notebook):
     notebook.run_last()
 
 
+def test_an_interrupted_steps_graph_is_not_taken_for_gaps_or_a_large_batch(notebook):
+    notebook.kernel.run(
+        "model = nn.Sequential(nn.Linear(4, 1024), *[nn.Tanh() for _ in range(16)]).cuda()\n"
+        "def train(stop):\n    loss = model(torch.ones(2048, 4).cuda()).sum()\n"
+        "    if stop:\n        raise KeyboardInterrupt\ntrain(True)"
+    )
+    assert reason(notebook.fails("train(False)")) == "held-by-ipython"
+    notebook.run_last()
+
+
 def test_a_model_larger_than_the_gpu_is_halved(notebook):
     answer = notebook.fails(f"{BUILD}\nmodel = build(14)", "model.cuda();")
     assert reason(answer) == "model-too-large"
@@ -326,6 +336,7 @@ def test_the_trainers_gathered_predictions_are_not_blamed_on_the_batch(notebook)
         "trainer.evaluate()",
     )
     assert reason(answer) == "results-gathered" and "`eval_accumulation_steps`" in notebook.advice()
+    assert allocated(notebook) < 20 * MIB
 
 
 def test_a_script_is_told_what_the_kernel_holds(notebook):

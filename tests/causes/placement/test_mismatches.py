@@ -56,12 +56,12 @@ DEVICES = {
     "a model never moved": (
         net("pass", "return self.fc(x)").removesuffix(".cuda()"),
         CALL,
-        ("net", "model", None),
+        ("net", "model", "net = Net()"),
     ),
     "a loss with weights": (
         f"{LINEAR}\ncriterion = nn.CrossEntropyLoss(weight=torch.ones(3))",
         "criterion(model(torch.ones(2, 4).cuda()), torch.zeros(2).long().cuda())",
-        ("criterion", "model", None),
+        ("criterion", "model", "criterion = "),
     ),
     "a batch never moved": (
         net("pass", "x = x.view(-1, 4)", "return self.fc(x)") + f"\ndevice = 'cuda'\n{LOADER}",
@@ -213,6 +213,14 @@ def test_the_wrong_dtype_is_named_with_the_one_that_is_needed(notebook, case):
     assert (answer["cause"], answer["facts"]["name"]) == ("dtype-mismatch", name)
     assert f"`{dtype}`" in notebook.advice()
     notebook.check_renamed()
+
+
+def test_dtypes_that_differ_under_autocast_are_not_blamed_for_another_error(notebook):
+    answer = notebook.fails(
+        f"{LINEAR}\nx, y = torch.ones(2, 4).cuda(), torch.ones(2, 3).cuda()",
+        "with torch.autocast('cuda'):\n    nn.BCELoss()(model(x).sigmoid(), y)",
+    )
+    assert "name" not in answer["facts"] and "`BCEWithLogitsLoss`" in notebook.advice()
 
 
 def test_an_image_of_bytes_in_a_convolution(notebook):
