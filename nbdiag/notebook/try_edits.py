@@ -39,7 +39,9 @@ def _reasons(repair: Repair | None) -> tuple[Text, ...]:
     if repair is None:
         return (tr("Of commands, only `python script.py` with the kernel's own Python can be tried."),)
     if repair.hazards:
-        return (tr("No fix was tried, since each trial might repeat {hazards} for real.", hazards=listed(repair.hazards)),)
+        return (
+            tr("No fix was tried, since each trial might repeat {hazards} for real.", hazards=listed(repair.hazards)),
+        )
     if repair.crash and not repair.refuted:
         return (tr("The trial could not run to its end: {trouble}.", trouble=code(repair.crash)),)
     return repair.findings or (tr("The trial was stopped: it ran out of time, memory or disk."),)

@@ -27,7 +27,11 @@ def _next_step(diagnosis: Diagnosis, fixes: list[Fix]) -> list[Text]:
         return [tr("No fix has been tried to the end. `%nbdiag try` takes the time for it.")]
     if not fixes:
         return []
-    notes = [tr("There may be further choices. `%nbdiag try` takes the time for them.")] if diagnosis.trials == "stopped" else []
+    notes = (
+        [tr("There may be further choices. `%nbdiag try` takes the time for them.")]
+        if diagnosis.trials == "stopped"
+        else []
+    )
     cells = [source.cell for source in fixes[0].sources if source.cell is not None]
     if len(fixes) > 1:
         return [tr("Only you know which is meant. `%nbdiag apply N` gives you the edit of choice N."), *notes]
@@ -35,5 +39,7 @@ def _next_step(diagnosis: Diagnosis, fixes: list[Fix]) -> list[Text]:
         return [tr("`%nbdiag apply` makes the edit, and keeps a backup."), *notes]
     if diagnosis.restart_needed:
         return [tr("`%nbdiag apply` gives you the edited cell."), *notes]
-    again = tr("`%nbdiag apply` gives you the edited cell. Then run the cells again from cell {cell} on.", cell=min(cells))
+    again = tr(
+        "`%nbdiag apply` gives you the edited cell. Then run the cells again from cell {cell} on.", cell=min(cells)
+    )
     return [again, *notes]

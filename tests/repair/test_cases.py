@@ -18,7 +18,9 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-CASES = sorted(Path(os.environ.get("REPAIR_CASES", Path(__file__).parents[1] / "acceptance" / "repairs")).glob("*.toml"))
+CASES = sorted(
+    Path(os.environ.get("REPAIR_CASES", Path(__file__).parents[1] / "acceptance" / "repairs")).glob("*.toml")
+)
 LOAD = "%load_ext nbdiag\n%config NbDiag.try_budget = 200"
 # IPython 7 cannot load autoreload on Python 3.13, and a run from the top has no use for it.
 UNNEEDED = re.compile("%.*(nbdiag|diagnose|autoreload)")

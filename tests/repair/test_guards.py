@@ -1,4 +1,4 @@
-"""Edits that run and hide the bug are refused, and only the reference's numbers are safe. All go through `try_edits`."""
+"""Edits that run and hide the bug are refused, and only the reference's numbers are safe: all by `try_edits`."""
 
 import pytest
 

@@ -36,9 +36,12 @@ def by_value(data: BadData) -> Iterator[ast.expr]:
             others = (one for one in operands(node) if one not in holding and _is_number(run, one))
             if any(run.value(one) in data.values for one in others):
                 yield node
-        elif isinstance(node, ast.Call) and run.callee(node) in _LOOKUPS and holding.intersection(operands(node)):
-            if run.of(node).kind.__name__ == "Series":
-                yield node
+        elif isinstance(node, ast.Call) and _is_lookup(run, node) and holding.intersection(operands(node)):
+            yield node
+
+
+def _is_lookup(run: ObservedRun, call: ast.Call) -> bool:
+    return run.callee(call) in _LOOKUPS and run.of(call).kind.__name__ == "Series"
 
 
 def _is_number(run: ObservedRun, node: ast.expr) -> bool:
