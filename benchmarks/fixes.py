@@ -26,7 +26,7 @@ TRAINER = (
 
 
 def with_nbdiag(folder, env, cells, budget):
-    """Seconds to the confirmed cause and to the end, and the first fix."""
+    """Seconds to the confirmed cause and to the first fix that passed, and that fix."""
     kernel = Kernel(folder, env)
     try:
         for cell in (f"%load_ext nbdiag\n%config NbDiag.try_budget = {budget}", *cells[:-1]):
@@ -35,7 +35,12 @@ def with_nbdiag(folder, env, cells, budget):
     finally:
         kernel.close()
     failed = next(seconds for seconds, kind, _ in result.arrivals if kind == "error")
-    return until_confirmed(result), result.seconds - failed, answer["fixes"][0]
+    shown = (
+        seconds
+        for seconds, _, content in result.arrivals
+        if 'class="nbd-tried"' in content.get("data", {}).get("text/html", "")
+    )
+    return until_confirmed(result), next(shown, result.seconds) - failed, answer["fixes"][0]
 
 
 def with_the_fix(folder, env, cells, edit):

@@ -1,4 +1,4 @@
-"""Break healthy notebooks, follow nbdiag's first fix, and compare the training with the healthy notebook's.
+"""Break healthy notebooks, follow nbdiag's fixes, and compare the training with the healthy notebook's.
 
 Usage: tests/on-gpu python -m benchmarks.faults [--each N] [--seed N] [NOTEBOOK.toml ...]
 """
@@ -12,6 +12,7 @@ import tomllib
 
 from benchmarks.faults import running
 from benchmarks.faults.injection import mutants
+from tests.repair.verdicts import VERDICTS, verdict_on
 
 HERE = Path(__file__).parent
 
@@ -26,13 +27,15 @@ def differences(healthy, mended):
 
 
 def judge(healthy, broken):
+    def trouble_with(fix):
+        return ", ".join(differences(healthy, running.training(running.with_edits(broken, fix["edits"]))))
+
     answer = running.diagnosis(broken)
-    fix = answer["fixes"][0] if answer and answer["fixes"] else {"edits": [], "advice": "no diagnosis"}
-    if not fix["edits"]:
-        return "missed", fix["advice"]
-    found = differences(healthy, running.training(running.with_edits(broken, fix["edits"])))
-    edits = " | ".join(edit["new"].strip() for edit in fix["edits"])
-    return "wrong" if found else "right", f"{', '.join(found)} {edits}".strip()
+    fixes = answer["fixes"] if answer else []
+    verdict, right, troubles = verdict_on(fixes, trouble_with)
+    shown = right or next(iter(fixes), {"edits": [], "advice": "no diagnosis", "applicability": None})
+    edits = " | ".join(edit["new"].strip() for edit in shown["edits"])
+    return verdict, " ".join([*troubles, f"[{shown['applicability']}]", edits or shown["advice"]])
 
 
 def main():
@@ -53,9 +56,9 @@ def main():
                 tried += 1
                 verdict, words = judge(healthy, broken)
                 tallies.setdefault(path.parent.name, Counter())[verdict] += 1
-                print(f"{verdict:6} {path.stem}: {name}\n       {words[:400]}", flush=True)
+                print(f"{verdict:7} {path.stem}: {name}\n        {words[:400]}", flush=True)
     for folder, tally in tallies.items():
-        print(f"{folder}: {tally['right']} right, {tally['missed']} missed, {tally['wrong']} wrong")
+        print(f"{folder}:", ", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICTS))
 
 
 main()

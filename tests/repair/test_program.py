@@ -7,8 +7,8 @@ import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nbdiag.repair.observe.instrument import RECORD, instrumented
-from nbdiag.repair.repeats import repeats
+from nbdiag.repair.fork.instrument import RECORD, instrumented
+from nbdiag.repair.server.repeats import repeats
 
 from nbdiag.model.cell import Cell
 from nbdiag.model.edit import Edit, applied

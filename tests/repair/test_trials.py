@@ -68,7 +68,7 @@ import os, signal, subprocess, torch
 class Popen(subprocess.Popen):
     def __init__(self, argv, **options):
         super().__init__(argv, **options)
-        if {"nbdiag.repair", "nbdiag.child"} & set(argv):
+        if {"nbdiag.repair.server", "nbdiag.child"} & set(argv):
             signal.raise_signal(signal.SIGINT)
 subprocess.Popen = Popen"""
 
@@ -133,7 +133,7 @@ def test_the_rerun_and_the_trials_are_forks_of_one_process_and_keep_a_module_nam
     def note_parents(so_far):
         with suppress(psutil.Error):
             for process in kernel_process.children(recursive=True):
-                if "nbdiag.repair" in process.cmdline() or "nbdiag.child" in process.cmdline():
+                if "nbdiag.repair.server" in process.cmdline() or "nbdiag.child" in process.cmdline():
                     parents[process.pid] = process.ppid()
 
     kernel.run(f"assert ROWS == 3\n{LATE}", interrupt_when=note_parents)

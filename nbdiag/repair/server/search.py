@@ -105,7 +105,7 @@ class Search:
                 continue
             if in_vain == _MOST_IN_VAIN or (len(passed) == _MOST_CHOICES and not known):
                 break
-            trial = tried(self._replay, self._program, self._baseline, proposal)
+            trial = tried(self._replay, self._program, self._baseline, proposal, passed.keys())
             if not trial.objections and self._is_safe(trial):
                 yield self._repair([trial])
                 return

@@ -1,5 +1,6 @@
 """Put one proposal through its trial, and grow the edit where that gets further and meets a related error."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from nbdiag.formatting import size
@@ -26,11 +27,14 @@ class Trial:
     objections: tuple[Text, ...]
 
 
-def tried(replay: Replays, program: Program, before: ReplayResult, proposal: Proposal) -> Trial:
-    return _grown(replay, Trial(program, (), (), before, ()), proposal)
+def tried(
+    replay: Replays, program: Program, before: ReplayResult, proposal: Proposal, enough: Set[str] = frozenset()
+) -> Trial:
+    """`enough` are the readings that have passed alone. An edit that needs one of them has added nothing."""
+    return _grown(replay, Trial(program, (), (), before, ()), proposal, enough - {proposal.reading})
 
 
-def _grown(replay: Replays, so_far: Trial, proposal: Proposal) -> Trial:
+def _grown(replay: Replays, so_far: Trial, proposal: Proposal, enough: Set[str]) -> Trial:
     trial = _run(replay, so_far, proposal)
     error = trial.result.error
     if error is None or not proposal.fixer or not _may_grow(trial, error):
@@ -41,8 +45,8 @@ def _grown(replay: Replays, so_far: Trial, proposal: Proposal) -> Trial:
         trial = Trial(trial.program, trial.proposals, trial.failures, recorded, trial.objections)
     done = {_place(one, failure) for one, failure in zip(trial.proposals, trial.failures, strict=True)}
     fresh = [one for one in trial.result.proposals if one.edits and _place(one, trial.result) not in done]
-    for further in fresh[:_MOST_BRANCHES]:
-        if not (grown := _grown(replay, trial, further)).objections:
+    for further in [one for one in fresh if one.reading not in enough][:_MOST_BRANCHES]:
+        if not (grown := _grown(replay, trial, further, enough)).objections:
             return grown
     return trial
 
