@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -150,3 +151,84 @@ def test_a_library_that_starts_the_driver_as_it_loads_sends_the_rerun_to_a_new_p
     kernel.ok("import nbdiag.rerun.preload\nnbdiag.rerun.preload.named_in = lambda *_: ('eager',)")
     kernel.run(LATE, interrupt_when=lambda so_far: "Trying fixes" in so_far.panel)
     assert (kernel.answer()["confidence"], kernel.answer()["rerun"]["device"]) == ("confirmed", "cuda")
+
+
+def test_with_no_trial_only_plain_data_on_the_failing_line_is_edited(kernel):
+    kernel.ok(
+        "import torch\nmodel = torch.nn.Linear(4, 1).cuda()\nx, w = torch.ones(2, 4), torch.ones(2, 4, requires_grad=True)"
+    )
+    assert "%nbdiag try" in kernel.run("out = model(x)  # 注").panel
+    fix = kernel.answer()["fixes"][0]
+    assert (fix["code"], fix["trial"], fix["applicability"]) == ("out = model(x.cuda())  # 注", "untried", None)
+    kernel.ok("%nbdiag try")
+    assert [(fix["trial"], fix["applicability"]) for fix in kernel.answer()["fixes"]] == [("passed", "safe")]
+    kernel.run("out = model(w)")
+    assert not any(fix["edits"] for fix in kernel.answer()["fixes"])
+
+
+GRADES = "import torch\nx, grades = torch.randn(12, 2), torch.arange(12) % 3 + 1"
+MODEL = "model = torch.nn.Linear(2, int(grades.max())).cuda()\nsgd = torch.optim.SGD(model.parameters(), 0.1)"
+STEP = (
+    "loss = torch.nn.functional.cross_entropy(model(x.cuda()), grades.cuda())\nloss.backward(); sgd.step(); loss.item()"
+)
+
+
+def test_each_choice_is_shown_as_it_passes_and_says_what_becomes_of_the_training(kernel, folder):
+    for cell in ("%config NbDiag.try_budget = 200", GRADES, MODEL.replace("int(grades.max())", "3")):
+        kernel.ok(cell)
+    kernel.ok(STEP.replace("grades.cuda()", "torch.zeros(12).long().cuda()"))
+    result = kernel.run(STEP)
+    shown = [content["data"].get("text/html", "") for _, kind, content in result.arrivals if "display" in kind]
+    assert any("Choice 1" in html and "Choice 2" not in html and "further choices" in html for html in shown)
+    renumbered, resized = kernel.answer()["fixes"]
+    assert "The training so far is kept." in renumbered["effects"]
+    assert "the training so far is lost" in resized["effects"][-1] and "No label uses output 0." in resized["effects"]
+    assert "Linear(2, 4)" in str(kernel.client.execute("%nbdiag apply 2", reply=True, timeout=60)["content"]["payload"])
+    kernel.ok("%nbdiag report")
+    assert "- No label uses output 0." in (folder / "nbdiag-report.md").read_text(encoding="utf-8")
+
+
+def test_a_try_of_an_earlier_cell_goes_on_through_the_cells_that_follow_from_it(kernel):
+    for cell in (GRADES, MODEL):
+        kernel.ok(cell)
+    kernel.run(STEP)
+    assert "CellFailedError" in kernel.run(f"%%diagnose\n{GRADES.replace('+ 1', '+ 2')}").error
+    assert kernel.answer()["facts"] == {**kernel.answer()["facts"], "value": 4, "limit": 4}
+    kernel.ok(f"%%diagnose\n{MODEL.replace('max())', 'max()) + 1')}")
+
+
+def test_a_trial_that_dies_is_reported_as_a_crash(kernel):
+    kernel.ok("%config NbDiag.try_budget = 200\nimport os, torch\nmodel = torch.nn.Linear(4, 1).cuda()")
+    assert "A trial crashed with SIGABRT" in kernel.run("model(torch.zeros(2, 4))\nos.abort()").panel
+
+
+def test_a_long_sum_is_watched(kernel):
+    kernel.ok("%config NbDiag.try_budget = 200\nimport torch\nmodel, x = torch.nn.Linear(4, 1).cuda(), torch.ones(4)")
+    kernel.run(f"n = 1\ntotal = {' + '.join(['n'] * 90)}\nout = model(x)")
+    assert kernel.answer()["fixes"][0]["applicability"] == "safe"
+
+
+@pytest.mark.emulated
+def test_the_largest_batch_is_found_where_a_second_copy_has_no_room(start_kernel):
+    kernel = start_kernel(EMU_GPU_MB="400")
+    kernel.ok(
+        "%config NbDiag.try_budget = 200\nimport torch\nfrom torch import nn\n"
+        "table = torch.ones(200 << 18).cuda()\nloader = torch.utils.data.DataLoader(torch.randn(4096, 256), batch_size=4096)\n"
+        "model = nn.Sequential(nn.Linear(256, 256), *[nn.Tanh() for _ in range(60)]).cuda()"
+    )
+    step = "for x in loader:\n    (model(x.cuda()).mean() + table[0]).backward()"
+    assert "it ran on the CPU" in kernel.run(step).panel
+    size = int(re.search(r"batch_size=(\d+)", kernel.answer()["fixes"][0]["code"])[1])
+    kernel.ok(f"%config NbDiag.try_budget = 0\nloader = torch.utils.data.DataLoader(loader.dataset, {size})\n{step}")
+    assert (
+        "OutOfMemoryError"
+        in kernel.run(f"loader = torch.utils.data.DataLoader(loader.dataset, {size * 4 // 3})\n{step}").error
+    )
+
+
+@pytest.mark.emulated
+def test_no_trial_starts_for_a_model_that_is_too_large_for_its_optimizer(start_kernel):
+    kernel = start_kernel(EMU_GPU_MB="200")
+    kernel.ok("%config NbDiag.try_budget = 200\nimport torch\nmodel = torch.nn.Linear(4000, 4000).cuda()")
+    result = kernel.run("model(torch.ones(4000).cuda()).sum().backward()\ntorch.optim.Adam(model.parameters()).step()")
+    assert kernel.answer()["cause"] == "out-of-memory" and "Trying fixes" not in str(result.arrivals)

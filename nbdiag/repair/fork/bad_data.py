@@ -154,6 +154,12 @@ class BadData:
         named = next((one for one in earliest if (one.node is site if site else len(one.column.counts) > 1)), None)
         if named is None:
             return []
+        # What is written around it, as the list around each number, is the data.
+        around = list(self.run.document(named.node).ancestors(named.node))
+        wider = [one for one in earliest if one.node in around and int not in map(type, one.key)]
+        named = next(
+            (one for one in wider if one.column.size > named.column.size or self.run.of(named.node).kind is int), named
+        )
         counts, name = named.column.counts, self.run.name(named.node)
         if named.key and named.key[-1] != "targets":
             name += f"[{literal(named.key[-1])}]"

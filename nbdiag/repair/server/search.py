@@ -1,7 +1,7 @@
 """Replay the failure, try what the fixers propose, and answer with one safe fix or with up to three choices."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from nbdiag.model.explanation import Fix
@@ -71,7 +71,7 @@ class Search:
         return Repair("finished")
 
     def _for_own_edits(self) -> Repair:
-        trial = tried(self._replay, self._program, self._baseline, Proposal(None, None, self._goal.own_edits))
+        trial = self._tried(Proposal(None, None, self._goal.own_edits))
         if trial.objections:
             return Repair("finished", findings=trial.objections, refuted=True)
         return Repair("finished", fixes=(self._fix(trial),))
@@ -105,7 +105,7 @@ class Search:
                 continue
             if in_vain == _MOST_IN_VAIN or (len(passed) == _MOST_CHOICES and not known):
                 break
-            trial = tried(self._replay, self._program, self._baseline, proposal, passed.keys())
+            trial = self._tried(proposal, passed.keys())
             if not trial.objections and self._is_safe(trial):
                 yield self._repair([trial])
                 return
@@ -116,6 +116,13 @@ class Search:
             passed[proposal.reading] = trial
             yield replace(self._repair(list(passed.values())), state="running")
         yield self._repair(list(passed.values())) if passed else self._in_words(refused)
+
+    def _tried(self, proposal: Proposal, enough: Set[str] = frozenset()) -> Trial:
+        trial = tried(self._replay, self._program, self._baseline, proposal, enough)
+        if trial.objections or not self._has_reference(trial):
+            return trial
+        # The error may have come before any gradient, so only the reference knows which weights get one.
+        return replace(trial, objections=tuple(guards.lost_gradients(self._reference.measured, trial.result.measured)))
 
     def _may_be_bettered(self, trial: Trial) -> bool:
         """Whether the same reading, written in another place, may still be cleaner or safe."""

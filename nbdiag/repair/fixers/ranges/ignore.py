@@ -53,7 +53,7 @@ def ignore_label(data: BadData) -> Iterator[Candidate]:
 
 @fixer("range", rank=41, given=one_offender, reading="nothing")
 def drop_unlabelled_rows(data: BadData) -> Iterator[Candidate]:
-    for root in data.roots:
+    for root in sorted(data.tainted, key=lambda one: data.run.of(one.node).first):
         is_table = data.run.of(root.node).kind.__name__ in ("Dataset", "DatasetDict")
         if data.is_label and is_table and data.value != data.limit and not _fillings(data):
             kept = f"filter(lambda row: row[{edits.literal(root.key[-1])}] != {data.value})"
