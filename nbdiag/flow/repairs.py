@@ -34,6 +34,7 @@ def any_goal(diagnosis: Diagnosis, evidence: Evidence) -> Goal:
     family, rerun = registry.causes()[diagnosis.cause].moves, diagnosis.rerun
     # Beside the kernel there is less room, so memory may run out a line earlier. A NaN is met at a later step.
     is_placed = family not in ("memory", "domain") and rerun.outcome in ("reproduced", "not-needed", "passed")
+    source = evidence.fault.surroundings.source if evidence.fault and evidence.fault.surroundings else None
     return Goal(
         diagnosis.cause,
         family,
@@ -41,6 +42,7 @@ def any_goal(diagnosis: Diagnosis, evidence: Evidence) -> Goal:
         memory=evidence.observed(Memory) if family == "memory" else None,
         passed_over=rerun.passed_over,
         nan_origin=evidence.fault.nan_origin if evidence.fault else None,
+        knows_the_source=source is not None and not (source.guessed or source.partial),
     )
 
 

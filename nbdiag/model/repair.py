@@ -45,6 +45,7 @@ class Goal:
     gpu_free: int | None = None  # bytes, once the kernel has emptied its cache, of which a fragmented part stays
     passed_over: int = 0  # the steps after which the rerun began to compute, and met the fault
     nan_origin: NanOrigin | None = None  # as the rerun traced it
+    knows_the_source: bool = False  # of the bad value, so that the diagnosis has its figures already
     own_edits: tuple[Edit, ...] = ()  # the caller's, which are tried in place of the fixers'
 
 
@@ -69,6 +70,7 @@ class Batch:
     op: str
     limit: int
     values: tuple[int | None, ...]
+    rows: Digest = ()  # of the floats that the model was given just before
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ class FirstError:
     gist: str  # the bad operand, or the message without figures that differ from run to run
     line: Location | None = None  # in the unedited text
     callers: tuple[Location, ...] = ()  # the user's lines that led there
-    operands: tuple[str, ...] = ()  # the variables of the expression that failed, each with its device
+    operands: tuple[str, ...] = ()  # the call that failed, and its variables with their devices and dtypes
     message: str = field(default="", compare=False)
     bad: BadOperand | None = field(default=None, compare=False)
     position: int = field(default=0, compare=False)  # how many digests came before it

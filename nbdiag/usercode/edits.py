@@ -63,6 +63,10 @@ def remove_after(document: Document, before: ast.expr, item: ast.expr) -> Replac
     return Replacement(document, _end(before), _end(item), "")
 
 
+def remove_statement(document: Document, statement: ast.stmt, following: ast.stmt) -> Replacement:
+    return Replacement(document, _start(statement), _start(following), "")
+
+
 def set_keyword(document: Document, call: ast.Call, keyword: str, value: str) -> Replacement:
     if given := next((given for given in call.keywords if given.arg == keyword), None):
         return replace(document, given.value, value)

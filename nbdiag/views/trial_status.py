@@ -9,7 +9,7 @@ from nbdiag.model.text import Text, code, tr
 def status(diagnosis: Diagnosis, in_shell: bool) -> list[Text]:
     fixes = [fix for fix in diagnosis.explanation.fixes if fix.sources]
     if diagnosis.trials == "running":
-        if fixes:
+        if any(fix.applicability for fix in fixes):
             return [tr("Trying further choices… Interrupt stops that, and keeps these.")]
         return [tr("Trying fixes in a fresh process… Interrupt stops that.")]
     notes = []

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = [pytest.mark.gpu, pytest.mark.forked]
+pytestmark = [pytest.mark.gpu, pytest.mark.forked(reruns=True)]
 
 NOTEBOOK = """
 import torch

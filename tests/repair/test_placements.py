@@ -4,7 +4,7 @@ import pytest
 
 from nbdiag.model.edit import Edit, applied
 
-pytestmark = [pytest.mark.gpu, pytest.mark.forked]
+pytestmark = [pytest.mark.gpu, pytest.mark.forked(reruns=True)]
 
 SETUP = """%config NbDiag.try_budget = 200
 import torch

@@ -7,12 +7,12 @@ import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nbdiag.repair.fork.instrument import RECORD, instrumented
-from nbdiag.repair.server.repeats import repeats
 
 from nbdiag.model.cell import Cell
 from nbdiag.model.edit import Edit, applied
+from nbdiag.repair.fork.instrument import RECORD, instrumented
 from nbdiag.repair.program import Program
+from nbdiag.repair.server.repeats import repeats
 from nbdiag.usercode import files
 from nbdiag.usercode.document import Document
 

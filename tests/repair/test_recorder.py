@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 import torch  # noqa: F401 - a watched replay always has it
+
 from nbdiag.repair.fork.instrument import RECORD
 from nbdiag.repair.fork.recorder import RunRecorder
-
 from nbdiag.usercode.document import Document
 
 

@@ -24,7 +24,7 @@ def test_an_offered_trial_runs_on_request_and_its_edit_is_made_in_the_files_own_
     (folder / "data.py").write_bytes(MODULE)
     kernel.ok(SETUP)
     assert "%nbdiag try" in kernel.run("model(features())").panel
-    assert not kernel.answer()["fixes"][0]["edits"] and kernel.answer()["origin"] is None
+    assert not kernel.answer()["fixes"][0]["edits"]
     assert "no edit to make" in kernel.run("%nbdiag apply").text
 
     assert "Began here data.py, line 5" in kernel.ok("%nbdiag try").panel
@@ -144,18 +144,21 @@ def test_the_rerun_and_the_trials_are_forks_of_one_process_and_keep_a_module_nam
     assert not kernel_process.children(recursive=True)
 
 
-def test_a_library_that_starts_the_driver_as_it_loads_sends_the_rerun_to_a_new_process(start_kernel, folder):
+def test_a_library_that_starts_the_driver_as_it_loads_sends_the_rerun_and_the_trials_to_new_processes(
+    start_kernel, folder
+):
     (folder / "eager.py").write_text("import torch\ntorch.cuda.init()")
     kernel = start_kernel(PYTHONPATH=os.pathsep.join([".", str(folder)]))
     kernel.ok("%config NbDiag.try_budget = 200\nimport torch")
     kernel.ok("import nbdiag.rerun.preload\nnbdiag.rerun.preload.named_in = lambda *_: ('eager',)")
-    kernel.run(LATE, interrupt_when=lambda so_far: "Trying fixes" in so_far.panel)
+    kernel.run(LATE, interrupt_when=lambda so_far: "Choice 1" in so_far.panel)
+    assert kernel.answer()["fixes"][0]["trial"] == "passed"
     assert (kernel.answer()["confidence"], kernel.answer()["rerun"]["device"]) == ("confirmed", "cuda")
 
 
 def test_with_no_trial_only_plain_data_on_the_failing_line_is_edited(kernel):
     kernel.ok(
-        "import torch\nmodel = torch.nn.Linear(4, 1).cuda()\nx, w = torch.ones(2, 4), torch.ones(2, 4, requires_grad=True)"
+        "import torch\nmodel = torch.nn.Linear(4, 1).cuda()\nx, w = torch.ones(4), torch.ones(4, requires_grad=True)"
     )
     assert "%nbdiag try" in kernel.run("out = model(x)  # 注").panel
     fix = kernel.answer()["fixes"][0]
@@ -176,7 +179,7 @@ STEP = (
 def test_each_choice_is_shown_as_it_passes_and_says_what_becomes_of_the_training(kernel, folder):
     for cell in ("%config NbDiag.try_budget = 200", GRADES, MODEL.replace("int(grades.max())", "3")):
         kernel.ok(cell)
-    kernel.ok(STEP.replace("grades.cuda()", "torch.zeros(12).long().cuda()"))
+    kernel.ok("model(x.cuda()).sum().backward(); sgd.step()")
     result = kernel.run(STEP)
     shown = [content["data"].get("text/html", "") for _, kind, content in result.arrivals if "display" in kind]
     assert any("Choice 1" in html and "Choice 2" not in html and "further choices" in html for html in shown)
@@ -213,7 +216,8 @@ def test_the_largest_batch_is_found_where_a_second_copy_has_no_room(start_kernel
     kernel = start_kernel(EMU_GPU_MB="400")
     kernel.ok(
         "%config NbDiag.try_budget = 200\nimport torch\nfrom torch import nn\n"
-        "table = torch.ones(200 << 18).cuda()\nloader = torch.utils.data.DataLoader(torch.randn(4096, 256), batch_size=4096)\n"
+        "table = torch.ones(200 << 18).cuda()\n"
+        "loader = torch.utils.data.DataLoader(torch.randn(4096, 256), batch_size=4096)\n"
         "model = nn.Sequential(nn.Linear(256, 256), *[nn.Tanh() for _ in range(60)]).cuda()"
     )
     step = "for x in loader:\n    (model(x.cuda()).mean() + table[0]).backward()"

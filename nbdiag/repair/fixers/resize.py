@@ -3,6 +3,7 @@
 import ast
 import functools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from nbdiag.usercode import edits
 from nbdiag.usercode.safe_inspect import is_a, is_module, variables
 
 _SIZE_OPTIONS = ("num_labels", "num_classes", "n_classes", "classes", "out_channels", "vocab_size", "type_vocab_size")
+_CONFIG = "transformers.configuration_utils", "PretrainedConfig"
+_INNER_SIZES = re.compile("head|layer|hidden|intermediate|embd|batch")
 _DISTINCT = ("nunique", "unique", "set")
 _LARGEST_TABLE = 2_000_000
 
@@ -114,7 +117,7 @@ def set_num_labels(size: WrongSize) -> Iterator[Candidate]:
     for call in run.calls():
         made = run.value(call)
         config = getattr(made, "config", made) if is_module(made) else made
-        is_config = is_a(config, "transformers.configuration_utils", "PretrainedConfig")
+        is_config = is_a(config, *_CONFIG)
         if (
             not is_config
             or config.num_labels != size.built
@@ -135,6 +138,21 @@ def set_num_labels(size: WrongSize) -> Iterator[Candidate]:
                 yield size.candidate(
                     call, sizing, edits.set_keyword(run.document(call), call, "ignore_mismatched_sizes", "True")
                 )
+
+
+@fixer("range", rank=24, given=wrong_size, reading="size")
+def size_table_in_config(size: WrongSize) -> Iterator[Candidate]:
+    """A transformers config that left the size of a table to the library."""
+    run = size.run
+    if size.data is None or size.data.is_label:
+        return
+    for call in run.calls():
+        config = run.value(call)
+        if not is_a(config, *_CONFIG) or not run.callee(call).endswith("Config"):
+            continue
+        for option in ("type_vocab_size", "max_position_embeddings", "vocab_size"):
+            if getattr(config, option, None) == size.built and not keyword(call, option):
+                yield size.candidate(call, edits.set_keyword(run.document(call), call, option, str(size.needed)))
 
 
 @fixer("range", "shape", rank=10)
@@ -194,7 +212,8 @@ def _for_bad_data(data: BadData) -> WrongSize | None:
         made = run.value(call)
         takes_sizes |= is_module(made) and not type(made).__module__.startswith("torch.nn")
         for one in reversed(arguments_of(call)):
-            is_size = takes_sizes or getattr(run.parent(one), "arg", "") in _SIZE_OPTIONS
+            option = getattr(run.parent(one), "arg", None) or ""
+            is_size = option in _SIZE_OPTIONS or (takes_sizes and not _INNER_SIZES.search(option))
             if is_size and was_number(run, one, data.limit) and one in run.upstream:
                 arguments.append(one)
     if data.is_label:

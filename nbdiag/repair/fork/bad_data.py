@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ from nbdiag.usercode.edits import literal
 from nbdiag.usercode.safe_inspect import is_module
 
 _RESAMPLING = ("resize", "interpolate", "rotate", "zoom", "compose")
+_SAVING = (
+    *("save", "savez", "savetxt", "dump", "write", "writerow", "writerows", "imwrite", "save_to_disk"),
+    *("to_csv", "to_json", "to_parquet", "to_pickle", "to_excel"),
+)
+_NO_DATA = ("str", "device", "dtype", "Size")
 _UNRELATED = 3
 
 
@@ -89,9 +95,9 @@ class BadData:
 
     @functools.cached_property
     def other_roots(self) -> list[TaintedExpr]:
-        """Sources of such data that have nothing to do with the error. What a model predicts is none."""
+        """Sources of such data that have nothing to do with the error. A prediction, or what is saved, is none."""
         run, holding = self.run, {one.node for one in self.everywhere}
-        own = set(run.flow.upstream(one.node for one in self.tainted))
+        own = set(run.flow.upstream([*(one.node for one in self.tainted), *run.calls(*_SAVING)]))
 
         def is_source(node: ast.expr) -> bool:
             behind = run.flow.upstream([node])
@@ -152,7 +158,7 @@ class BadData:
         # A position in a tuple has no name that the user would know.
         earliest = sorted(data, key=lambda one: (int in map(type, one.key), self.run.of(one.node).first))
         named = next((one for one in earliest if (one.node is site if site else len(one.column.counts) > 1)), None)
-        if named is None:
+        if named is None or self.run.goal.knows_the_source:
             return []
         # What is written around it, as the list around each number, is the data.
         around = list(self.run.document(named.node).ancestors(named.node))
@@ -160,6 +166,8 @@ class BadData:
         named = next(
             (one for one in wider if one.column.size > named.column.size or self.run.of(named.node).kind is int), named
         )
+        if named.column.size == math.prod(self.bad.shape):
+            return []  # It is the operand itself, whose figures the diagnosis has.
         counts, name = named.column.counts, self.run.name(named.node)
         if named.key and named.key[-1] != "targets":
             name += f"[{literal(named.key[-1])}]"
@@ -186,7 +194,6 @@ class BadData:
                     continue
                 self.tainted.append(one)
                 self.path.append(one.node)
-                field = None if one.key[-1:] == (field,) else field
                 field = field if (own := self._field(one)) is None else own
                 sources = self._nearest(self.run.flow.sources(one.node), one.column.counts, field, one)
                 queue += [(source, field) for source in sources]
@@ -211,11 +218,17 @@ class BadData:
         found = self._held_by(node for node in reached if isinstance(node, ast.expr) and self._may_carry(node))
         if user is not None:  # A loop leads back to what was made of it.
             found = [one for one in found if one not in self.tainted or self._born(one) < self._born(user)]
+            found = [one for one in found if not self._is_transformed(one, user)]
         if self.is_label and self._is_fed_whole:  # As `y` is, where `y - 1` was fed.
             found = [one for one in found if self._fit(one, self.fed) != _UNRELATED]
         found = [one for one in found if field is not None and one.key[-1:] == (field,)] or found
         best = min((self._fit(one, counts) for one in found), default=0)
         return [one for one in found if self._fit(one, counts) == best]
+
+    def _is_transformed(self, source: TaintedExpr, user: TaintedExpr) -> bool:
+        """As many values as before, but other ones: they were computed, and the source holds the bad one by chance."""
+        gained = (user.column.counts - source.column.counts).keys() - {self.bad.ignore_index}
+        return isinstance(user.node, ast.Call | ast.BinOp) and source.column.size == user.column.size and bool(gained)
 
     def _fit(self, source: TaintedExpr, counts: Counter[int]) -> int:
         """0: the very same numbers, for a whole number of epochs. 1: the same values. 2: one has all of the other's."""
@@ -228,17 +241,17 @@ class BadData:
 
     def _field(self, one: TaintedExpr) -> object:
         """The key or position under which the value stood in what it was taken from."""
-        node, run = one.node, self.run
         if one.key:
             return one.key[-1]
+        node = one.node
+        while isinstance(node, ast.Call | ast.Attribute):  # As `y` in `y.cuda()`, which is not read by itself.
+            if isinstance(node, ast.Attribute) and self.run.of(node).kind.__name__ == "Series":
+                return node.attr
+            node = node.func if isinstance(node, ast.Call) else node.value
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             return node.slice.value
-        if isinstance(node, ast.Attribute) and node.attr not in ("values", "data", "codes"):
-            return node.attr
-        for definition in run.flow.definitions(node) if isinstance(node, ast.Name) else ():
-            if definition.position is not None:
-                return definition.position
-        return None
+        positions = (definition.position for definition in self.run.flow.definitions(node))
+        return next((position for position in positions if position is not None), None)
 
     def _held_by(self, nodes: Iterable[ast.expr]) -> list[TaintedExpr]:
         return [
@@ -253,7 +266,9 @@ class BadData:
         if isinstance(parent, ast.Subscript) and node is parent.slice and parent not in self.run.operations:
             return False  # It only chooses rows.
         # The numbers behind a layer are sizes, and those behind a file's name are no data either.
-        return not (node in self._layers or isinstance(node, ast.JoinedStr) or self.run.of(node).kind is str)
+        return not (
+            node in self._layers or isinstance(node, ast.JoinedStr) or self.run.of(node).kind.__name__ in _NO_DATA
+        )
 
     def _is_opaque(self, node: ast.AST) -> bool:
         """A loader, a function or a list of texts shows no numbers, and the data may still pass through it."""

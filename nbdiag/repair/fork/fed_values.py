@@ -8,7 +8,7 @@ from typing import Any
 
 from nbdiag.checks.bounds import Bound
 from nbdiag.checks.intercept import Unobserved
-from nbdiag.model.repair import IDS, LABELS, Batch, Fed
+from nbdiag.model.repair import IDS, LABELS, Batch, Digest, Fed
 from nbdiag.patches import Patches
 from nbdiag.usercode.safe_inspect import is_readable, is_tensor
 
@@ -19,14 +19,18 @@ class FedValues:
     """Once `goes_on_past` allows it, a bad label or id is replaced, so that one replay shows all of the data."""
 
     def __init__(
-        self, torch: Any, goes_on_past: Callable[[BaseException], bool], on_progress: Callable[[], None]
+        self,
+        torch: Any,
+        rows: Callable[[], Digest],
+        goes_on_past: Callable[[BaseException], bool],
+        on_progress: Callable[[], None],
     ) -> None:
         self.batches: list[Batch] = []
         self.counts: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)  # by operator and limit
         self.special_ids: set[int] = set()
         self.bad_table: Any = None  # the weight of the first embedding that was given a bad id
         self.listens = True
-        self._goes_on_past, self._on_progress = goes_on_past, on_progress
+        self._rows, self._goes_on_past, self._on_progress = rows, goes_on_past, on_progress
         self._goes_on = self._is_inside = False
         self._ignored: Counter[tuple[str, int]] = Counter()
         self._calls: Counter[str] = Counter()
@@ -104,4 +108,5 @@ class FedValues:
             return
         sample = flat[:: 1 + len(flat) // _SAMPLED].tolist()
         if all(float(value).is_integer() for value in sample):
-            self.batches.append(Batch(op, limit, tuple(None if value == ignored else int(value) for value in sample)))
+            values = tuple(None if value == ignored else int(value) for value in sample)
+            self.batches.append(Batch(op, limit, values, self._rows()))

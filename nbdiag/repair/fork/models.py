@@ -33,6 +33,7 @@ class ModelWatch:
         self.input_shapes: set[tuple[int, ...]] = set()
         self.input_shape: tuple[int, ...] = ()
         self.first_input: Digest = ()
+        self.last_input: Digest = ()
         self._namespace, self._is_the_users, self._on_output = namespace, is_the_users, on_output
         self._thread = threading.get_ident()
         self._running: list[Any] = []
@@ -71,8 +72,12 @@ class ModelWatch:
     def _note_call(self, model: Any, given: list[Any]) -> None:
         arrays = list(arrays_of(given))
         self.input_shape = tuple(arrays[0].shape) if arrays else ()
+        # What another model has made, or what takes gradients, depends on the weights.
+        self.last_input = digest(
+            [one for one in arrays if "float" in str(one.dtype) and not getattr(one, "requires_grad", False)]
+        )
         if not self.input_shapes:
-            self.first_input = digest([array for array in arrays if "float" in str(array.dtype)])
+            self.first_input = self.last_input
         if len(self.input_shapes) < _MOST_SHAPES:
             self.input_shapes.add(self.input_shape)
         if any(weight.is_cpu for weight in model.parameters()):

@@ -36,7 +36,7 @@ def by_value(data: BadData) -> Iterator[ast.expr]:
             others = (one for one in operands(node) if one not in holding and _is_number(run, one))
             if any(run.value(one) in data.values for one in others):
                 yield node
-        elif isinstance(node, ast.Call) and _is_lookup(run, node) and holding.intersection(operands(node)):
+        elif isinstance(node, ast.Call) and _is_lookup(run, node) and getattr(node.func, "value", None) in holding:
             yield node
 
 

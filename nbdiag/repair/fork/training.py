@@ -75,6 +75,8 @@ class TrainingWatch:
                 return function(*args, **kwargs)
             loss = self._inside(function, args, kwargs)
             self._note_loss(loss)
+            if kwargs.get("reduction") == "sum":  # The user knows what `backward()` is called on.
+                self.loss = None
             return loss
 
         return call

@@ -73,7 +73,7 @@ class WatchedReplay(EditedReplay):
         self._since = time.monotonic()  # the start of the cell, or the error in it
         self._is_cut = False
         self._peak: Callable[[], int] = int
-        self.fed = FedValues(torch, self._goes_on_past, self._on_progress)
+        self.fed = FedValues(torch, lambda: self.models.last_input, self._goes_on_past, self._on_progress)
         self.models = ModelWatch(torch, self.namespace, self.is_the_users, self._on_output)
         self.training = TrainingWatch(torch, self.models.weight_names, self._on_progress)
         self.reference = Reference(torch)
@@ -221,14 +221,16 @@ class WatchedReplay(EditedReplay):
         fault = fault or Fault(Scene())
         verdict = rank(Evidence(Failure("log"), read_text(traceback_of(error)), fault if fault.operand else None))
         cause = registry.causes()[verdict.cause] if verdict else None
-        family = cause.moves if cause else None
+        family, cause_id = (cause.moves, cause.id) if cause else (None, "")
+        if type(error).__name__ == "OutOfMemoryError":  # Beside the kernel, the same lack may look like fragmentation.
+            family, cause_id = "memory", self.goal.cause if self.goal.family == "memory" else cause_id
         if not must and (verdict is None or verdict.ordinary or family is None):
             return
         message, bad = last_words(error), fault.operand
         gist = "" if family == "memory" else message
         if bad:
             gist = f"{bad.kind} {bad.role} {bad.limit} {bad.value} {bad.bad}"
-        self._observe(FirstError(cause.id if cause else "", family, gist, message=message, bad=bad), fault, frames)
+        self._observe(FirstError(cause_id, family, gist, message=message, bad=bad), fault, frames)
 
     def _observe(self, error: FirstError, fault: Fault, frames: Frames) -> None:
         places = [(frame, self.places(frame.f_code, line)) for frame, line in frames]
@@ -310,5 +312,6 @@ def _operands_named(run: ObservedRun) -> tuple[str, ...]:
     if not run.operations:
         return ()
     variables = (node for node in ast.walk(run.operations[0]) if isinstance(node, ast.Name | ast.Attribute))
-    named = (node for node in variables if run.of(node).is_tensor or is_module(run.value(node)))
-    return tuple(sorted({f"{run.source(node)} {run.of(node).device} {run.of(node).dtype}" for node in named}))
+    named = (node for node in variables if run.of(node).device or is_module(run.value(node)))
+    operands = {f"{run.source(node)} {run.of(node).device} {run.of(node).dtype}" for node in named}
+    return (run.callee(run.operations[0]), *sorted(operands))

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from nbdiag.model.repair import IDS, Batch, Fed, Measurements
+from nbdiag.model.repair import IDS, LABELS, Batch, Fed, Measurements
+from nbdiag.repair.server.compare import are_equal
 
 Value = int | None  # None is what a loss ignores
 
@@ -53,7 +54,10 @@ def _recoding(pairs: list[tuple[Batch, Batch]]) -> Recoding:
             kept.update(old.values)
             continue
         links = set(zip(old.values, new.values, strict=False))
-        recoding.is_paired &= len(old.values) == len(new.values) and len(links) == len(set(old.values))
+        is_same_rows = old.op == LABELS and bool(old.rows) and are_equal(old.rows, new.rows)
+        recoding.is_paired &= len(old.values) == len(new.values) and (
+            is_same_rows or len(links) == len(set(old.values))
+        )
         for old_value, new_value in links:
             recoding.became[old_value].add(new_value)
     first_bad = next(

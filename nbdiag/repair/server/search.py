@@ -47,6 +47,8 @@ class Search:
         elif repair := self._for_a_repeated_cell():
             yield repair
         else:
+            if goal.memory and baseline.on_cpu and (untried := self._untried()).fixes:
+                yield replace(untried, state="running")  # The CPU may be too slow for any trial to end.
             yield from self._choices()
 
     def _unedited(self, program: Program) -> ReplayResult:

@@ -43,9 +43,11 @@ def _grown(replay: Replays, so_far: Trial, proposal: Proposal, enough: Set[str])
         before = trial.failures[-1]
         recorded = replay(trial.program, before.on_cpu, error.family, failed_after=before.steps)
         trial = Trial(trial.program, trial.proposals, trial.failures, recorded, trial.objections)
-    done = {_place(one, failure) for one, failure in zip(trial.proposals, trial.failures, strict=True)}
-    fresh = [one for one in trial.result.proposals if one.edits and _place(one, trial.result) not in done]
-    for further in [one for one in fresh if one.reading not in enough][:_MOST_BRANCHES]:
+    done = {_place(one, failure, trial) for one, failure in zip(trial.proposals, trial.failures, strict=True)}
+    fresh = [one for one in trial.result.proposals if one.edits and one.reading not in enough]
+    fresh = [one for one in fresh if _place(one, trial.result, trial) not in done]
+    # The same mistake, made twice, is best mended the same way.
+    for further in sorted(fresh, key=lambda one: one.reading != proposal.reading)[:_MOST_BRANCHES]:
         if not (grown := _grown(replay, trial, further, enough)).objections:
             return grown
     return trial
@@ -100,7 +102,7 @@ def _may_grow(trial: Trial, error: FirstError) -> bool:
     return len(families) == 1 or is_uncovered
 
 
-def _place(proposal: Proposal, failure: ReplayResult) -> object:
+def _place(proposal: Proposal, failure: ReplayResult, trial: Trial) -> object:
     """A reading is taken once for each place that fails. A second time, it would only make up for the first."""
     error = failure.error
     assert error is not None
@@ -109,4 +111,11 @@ def _place(proposal: Proposal, failure: ReplayResult) -> object:
     if error.family in _PLACEMENTS:
         return error
     source = (proposal.fixer, proposal.findings) if error.family == "values" else proposal.reading
-    return source, error.line, error.callers
+    # One line may look ids up in several tables. A size that none of them had is the first one's, edited.
+    first = trial.failures[0]
+    others = {fed.limit for fed in first.measured.fed} - {_limit(first)}
+    return source, error.line, error.callers, _limit(failure) if _limit(failure) in others else None
+
+
+def _limit(failure: ReplayResult) -> int | None:
+    return failure.error.bad.limit if failure.error and failure.error.bad else None

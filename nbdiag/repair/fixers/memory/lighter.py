@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from nbdiag.repair.fixers.fixer import Candidate, fixer
 from nbdiag.repair.fixers.libraries import lightning_trainer, training_arguments, with_option
 from nbdiag.repair.fixers.memory.graphs import in_a_step, model_call, trains
 from nbdiag.repair.fork.dataflow import last_name
-from nbdiag.repair.fork.run import ObservedRun, keyword
+from nbdiag.repair.fork.run import ObservedRun, keyword, own_nodes
 from nbdiag.usercode import edits
 from nbdiag.usercode.safe_inspect import is_module, is_tensor
 
@@ -59,22 +60,38 @@ def product_for_broadcast(run: ObservedRun) -> Iterator[Candidate]:
     failing = run.failing
     if not isinstance(failing, ast.expr) or not (torch := run.spelling("torch", failing)):
         return
-    values = run.variables(failing)
-    around = [failing, *run.document(failing).ancestors(failing)]
-    for whole in (node for node in around if isinstance(node, ast.Call | ast.BinOp)):
-        inside = sorted(
-            (one for one in ast.walk(whole) if isinstance(one, ast.Name)), key=lambda one: (one.lineno, one.col_offset)
-        )
-        matrices = [one.id for one in inside if is_tensor(values.get(one.id)) and values[one.id].dim() == 2]
+    document, statement, values = run.document(failing), run.statement(failing), run.variables(failing)
+    advice = tr("Compute all pairs by a matrix product, which needs no tensor of every pair's differences.")
+    for whole, text, removal in _wider_expressions(run, failing):
+        names = (one for one in ast.walk(ast.parse(f"({text})")) if isinstance(one, ast.Name))
+        in_order = [one.id for one in sorted(names, key=lambda one: (one.lineno, one.col_offset))]
+        matrices = [name for name in in_order if is_tensor(values.get(name)) and values[name].dim() == 2]
         if len(matrices) != 2:
             continue
         sample = {**values, **{name: values[name][:_SAMPLE].detach() for name in matrices}}
-        for form in _PAIRWISE:
-            text = form.format(a=matrices[0], b=matrices[1], torch=torch)
-            if _agree(run.source(whole), text, sample):
-                advice = tr("Compute all pairs by a matrix product, which needs no tensor of every pair's differences.")
-                yield Candidate(advice, whole, [edits.replace(run.document(whole), whole, text)], likely=True)
-                return
+        forms = (form.format(a=matrices[0], b=matrices[1], torch=torch) for form in _PAIRWISE)
+        if form := next((form for form in forms if _agree(text, form, sample)), None):
+            yield Candidate(advice, statement, [*removal, edits.replace(document, whole, form)], likely=True)
+            return
+
+
+def _wider_expressions(run: ObservedRun, node: ast.expr) -> Iterator[tuple[ast.expr, str, list[edits.Replacement]]]:
+    """Those around a node, the widest first, each with its text.
+
+    One that goes on in the next statement has the variable between them written out, and the first one's removal.
+    """
+    document, statement = run.document(node), run.statement(node)
+    body = getattr(run.parent(statement), "body", [])
+    following = body[body.index(statement) + 1 :] if statement in body else []
+    match statement, following:
+        case ast.Assign(targets=[ast.Name(id=name)], value=value), [then, *_]:
+            for whole in (one for one in own_nodes(then) if isinstance(one, ast.Call | ast.BinOp)):
+                text = re.sub(rf"(?<![\w.]){name}\b", f"({run.source(value)})".replace("\\", r"\\"), run.source(whole))
+                if text != run.source(whole):
+                    yield whole, text, [edits.remove_statement(document, statement, then)]
+    for whole in reversed([node, *document.ancestors(node)]):
+        if isinstance(whole, ast.Call | ast.BinOp):
+            yield whole, run.source(whole), []
 
 
 @fixer("memory", rank=40, given=in_training)

@@ -257,8 +257,8 @@ def _sources(run: ObservedRun, operand: ast.expr, dtype: str) -> list[ast.expr]:
         is_index = isinstance(parent, ast.Subscript) and node is parent.slice
         return not is_index and (is_alike(node) or not run.of(node).dtype)
 
-    if "bool" in (wrong.dtype, dtype):
-        return []  # Elsewhere a mask is needed as it is.
+    if "bool" in (wrong.dtype, dtype) or dtype in _HALVES:
+        return []  # Elsewhere a mask is needed as it is, and precision is best given up last.
     alike = [node for node in run.flow.upstream([operand], leads_on) if is_alike(node)]
     first = [node for node in alike if not any(map(is_alike, run.flow.upstream([node], leads_on)[1:]))]
     first = [node for node in first if isinstance(node, ast.Call) and not run.of(node).needs_grad]

@@ -9,6 +9,7 @@ from nbdiag.formatting import listed
 from nbdiag.model.text import code, tr
 from nbdiag.repair.fixers.fixer import Candidate, fixer
 from nbdiag.repair.fixers.numbers import arguments_of
+from nbdiag.repair.fixers.ranges.renumber import counted_from_zero
 from nbdiag.repair.fixers.resize import is_the_layer
 from nbdiag.repair.fork.bad_data import BadData, bad_data
 from nbdiag.repair.fork.dataflow import last_name
@@ -97,6 +98,18 @@ def splits_numbered_apart(data: BadData) -> Iterator[Candidate]:
         found = tr("{first} and {second} each number their own values, so one number can mean two things.", **names)
         advice = tr("Build one mapping from all of the splits, use it for each, and size the model by it.")
         yield Candidate(advice, run.flow.birth(second), findings=[found])
+
+
+@fixer("range", rank=4, given=bad_data, settles=True)
+def numberings_in_one_batch(data: BadData) -> Iterator[Candidate]:
+    """No guard could tell a shift of one source from classes that merge, and a larger head alone would hide that."""
+    if data.bad.lowest == 0 and data.value == data.limit and counted_from_zero(data):
+        advice = tr(
+            "These labels run from 1, and are mixed with others that run from 0. Subtract 1 here if they are the same"
+            " classes, or give the model {size:,} outputs if they are not.",
+            size=data.limit + 1,
+        )
+        yield Candidate(advice, data.origin, findings=data.findings())
 
 
 @fixer("range", rank=5, given=bad_data, settles=True)

@@ -81,27 +81,39 @@ def renumber(data: BadData) -> Iterator[Candidate]:
     if not applies:
         return
     step = 1 if span <= limit else math.gcd(*(value - values[0] for value in values))
-    numbering = Numbering(values, step if step == span // len(values) == 1 or (span - 1) // step < limit else None)
+    numbering = Numbering(values, step if span == len(values) or (span - 1) // step < limit else None)
     if data.is_label:
         advice = tr("If the labels should count from 0, renumber them.")
-        is_likely = limit in (len(values), span) and not any(map(_relies_on_numbers, readers(data.run)))
+        is_likely = limit in (len(values), span) and not readers(data.run)
     else:
         advice, is_likely = tr("If the ids should count from 0, renumber them."), values[-1] >= 2 * limit
     for site, changes in _ways(data, numbering):
         yield Candidate(advice, site, changes, data.findings(site), is_likely)
 
 
+@fixer("range", rank=35, given=bad_data)
+def renumber_at_the_loss(data: BadData) -> Iterator[Candidate]:
+    """Other code goes on reading the labels by their own numbers, as `argmax(1) + 1` shows that it expects to."""
+    run, loss, start = data.run, data.run.failing, data.values[0]
+    is_shifted = data.bad.kind == "label" and start != 0 and data.values[-1] - start < data.limit
+    shifts = [one for one in readers(run) if isinstance(one, ast.BinOp) and run.value(one.right) == abs(start)]
+    if not (is_shifted and shifts and isinstance(loss, ast.Call)):
+        return
+    calls = (node for node in run.code_in_use if isinstance(node, ast.Call) and len(node.args) > 1)
+    labels = [call.args[1] for call in calls if run.source(call.func) == run.source(loss.func)]
+    changes = [edits.replace(run.document(node), node, shifted(run, node, -start)) for node in labels]
+    advice = tr("If the rest of your code relies on the labels' numbers, shift them only where the loss takes them.")
+    yield Candidate(advice, data.origin, changes, data.findings(), likely=True)
+
+
 @fixer("range", rank=12, given=bad_data)
 def renumber_one_split(data: BadData) -> Iterator[Candidate]:
     """One source has as many classes as fit and begins elsewhere, and is fed beside one that begins at 0."""
+    run, others = data.run, counted_from_zero(data)
     own = sorted({value for root in data.roots for value in root.column.counts})
-    if not data.is_label or not own or own != list(range(own[0], own[0] + data.limit)) or 0 in own or 0 not in data.fed:
+    if not others:
         return
-    run, from_zero = data.run, set(range(data.limit))
-    fitting = (
-        node for node, seen in run.seen.items() if any(set(one.counts) == from_zero for one in seen.columns.values())
-    )
-    shared = set(run.flow.upstream(fitting, lambda node: not run.of(node).needs_grad))
+    shared = set(run.flow.upstream(others, lambda node: not run.of(node).needs_grad))
     sites = [one for one in data.tainted if one.node not in shared and own == sorted(one.column.counts)]
     advice = tr("If these are the same classes as in your other labels, number them from 0 too.")
     # A column of a table is the last choice, since the table may be a view of one that is shared.
@@ -145,8 +157,20 @@ def scale_targets(data: BadData) -> Iterator[Candidate]:
             yield Candidate(advice, site, changes, data.findings())
 
 
-def _relies_on_numbers(reader: ast.expr) -> bool:
-    return not isinstance(reader, ast.BinOp)
+def counted_from_zero(data: BadData) -> list[ast.AST]:
+    """The other data that fills the head, where the bad data has as many classes and lacks the 0 that was fed too.
+
+    It is empty where that 0 is a class which a library or a mapping has added, such as the background.
+    """
+    run, classes = data.run, set(range(data.limit))
+    own = {value for root in data.roots for value in root.column.counts}
+    if not (data.is_label and own and 0 in data.fed and 0 not in own and own == {min(own) + one for one in classes}):
+        return []
+    behind = run.flow.upstream(root.node for root in data.roots)
+    fitting = (
+        node for node, seen in run.seen.items() if any(set(one.counts) == classes for one in seen.columns.values())
+    )
+    return [node for node in fitting if node not in behind]
 
 
 def _ways(data: BadData, numbering: Numbering) -> Iterator[Way]:

@@ -9,9 +9,10 @@ from nbdiag.model.text import tr
 from nbdiag.repair.fixers.fixer import Candidate, fixer
 from nbdiag.repair.fixers.numbers import is_literal, shifted, whole_number
 from nbdiag.repair.fixers.ranges.tokens import is_tokenizer, pretrained_model
+from nbdiag.repair.fork.bad_data import BadData, bad_data
 from nbdiag.repair.fork.run import ObservedRun, keyword, operands
 from nbdiag.usercode import edits
-from nbdiag.usercode.safe_inspect import is_a, is_tensor
+from nbdiag.usercode.safe_inspect import is_a, is_module, is_tensor
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,21 @@ def crop_the_context(run: ObservedRun) -> Iterator[Candidate]:
             if is_grown and len(shape) == 2 and shape[1] > bad.limit:
                 cut = f"{edits.operand(run.document(ids), ids)}[:, -{bad.limit}:]"
                 yield Candidate(advice, ids, [edits.replace(run.document(ids), ids, cut)], likely=True)
+
+
+@fixer("range", rank=36, given=bad_data, reading="truncate")
+def cut_long_inputs(data: BadData) -> Iterator[Candidate]:
+    """A model of the user's own counts its positions with `arange`."""
+    run = data.run
+    if data.is_label or not data.roots or any(run.callee(root.node) != "arange" for root in data.roots):
+        return
+    calls = (one for one in reversed(run.operations) if isinstance(one, ast.Call) and is_module(run.value(one.func)))
+    if (call := next(calls, None)) is None:
+        return
+    advice = tr("If the end of a long text may go, cut the texts to {length:,} tokens.", length=data.limit)
+    for ids in (node for node in run.tensors(call) if len(run.of(node).shape) == 2 and run.of(node).dtype == "int64"):
+        cut = f"{edits.operand(run.document(ids), ids)}[:, :{data.limit}]"
+        yield Candidate(advice, ids, [edits.replace(run.document(ids), ids, cut)])
 
 
 def _encodes(run: ObservedRun, call: ast.Call) -> bool:
