@@ -89,9 +89,9 @@ def _wider_expressions(run: ObservedRun, node: ast.expr) -> Iterator[tuple[ast.e
                 text = re.sub(rf"(?<![\w.]){name}\b", f"({run.source(value)})".replace("\\", r"\\"), run.source(whole))
                 if text != run.source(whole):
                     yield whole, text, [edits.remove_statement(document, statement, then)]
-    for whole in reversed([node, *document.ancestors(node)]):
-        if isinstance(whole, ast.Call | ast.BinOp):
-            yield whole, run.source(whole), []
+    for outer in reversed([node, *document.ancestors(node)]):
+        if isinstance(outer, ast.Call | ast.BinOp):
+            yield outer, run.source(outer), []
 
 
 @fixer("memory", rank=40, given=in_training)
