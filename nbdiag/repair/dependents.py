@@ -13,27 +13,33 @@ from nbdiag.usercode.names import names_in
 _SAME_CELL = 0.6  # the share of its words that an edit keeps
 
 
-def changed_by(statement: ast.stmt) -> set[str]:
-    """The variables that it sets, writes into, or calls a method of for nothing but its effect."""
-    names = set(names_in(statement).sets)
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return names
-    for node in ast.walk(statement):
-        match node:
-            case ast.Subscript(ctx=ast.Store(), value=owner) | ast.Attribute(ctx=ast.Store(), value=owner):
-                names |= names_in(owner).reads
-    match statement:
-        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name)))):
-            names.add(name)
-    return names
+class ChangedVariables:
+    """Statements are shown to it in the order in which they run."""
 
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self._names: set[str] = set()
+        imports = (one for cell in cells for one in _statements(cell) if isinstance(one, ast.Import | ast.ImportFrom))
+        self._imported = names_in(*imports).sets  # `torch.save(model)` does not change torch.
 
-def follows(statement: ast.stmt, changed: set[str]) -> bool:
-    """Whether it reads one of the `changed` variables. If so, its own are added to them."""
-    if not names_in(statement).reads & changed:
-        return False
-    changed |= changed_by(statement)
-    return True
+    def add(self, statement: ast.stmt) -> None:
+        """The variables that it sets, writes into, or calls a method of for nothing but its effect."""
+        self._names |= names_in(statement).sets
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            return
+        for node in ast.walk(statement):
+            match node:
+                case ast.Subscript(ctx=ast.Store(), value=owner) | ast.Attribute(ctx=ast.Store(), value=owner):
+                    self._names |= names_in(owner).reads - self._imported
+        match statement:
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name)))) if name not in self._imported:
+                self._names.add(name)
+
+    def reach(self, statement: ast.stmt) -> bool:
+        """Whether it reads one of them. If so, its own are added."""
+        if not names_in(statement).reads & self._names:
+            return False
+        self.add(statement)
+        return True
 
 
 def on_to_the_failure(new: Cell, cells: Sequence[Cell], tried: Sequence[Cell]) -> tuple[Cell, ...]:
@@ -45,11 +51,14 @@ def on_to_the_failure(new: Cell, cells: Sequence[Cell], tried: Sequence[Cell]) -
     if at is None or at == len(cells) - 1:
         return ()
     edited = {_edited_one(one, cells): one for one in tried}
-    changed = {name for statement in _statements(new) for name in changed_by(statement)}
+    changed = ChangedVariables(cells)
+    for statement in _statements(new):
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            changed.add(statement)
     again = []
     for index in range(at + 1, len(cells)):
         cell, is_last = edited.get(index, cells[index]), index == len(cells) - 1
-        needs = [follows(statement, changed) for statement in _statements(cell)]
+        needs = [changed.reach(statement) for statement in _statements(cell)]
         if is_last and not any(needs):
             return ()
         if is_last or (any(needs) and cells[index].outcome in ("ok", "unknown", "fault")):

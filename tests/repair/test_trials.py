@@ -177,7 +177,8 @@ STEP = (
 
 
 def test_each_choice_is_shown_as_it_passes_and_says_what_becomes_of_the_training(kernel, folder):
-    for cell in ("%config NbDiag.try_budget = 200", GRADES, MODEL.replace("int(grades.max())", "3")):
+    saved = f"{GRADES}\ntorch.save(grades, 'grades.pt')"
+    for cell in ("%config NbDiag.try_budget = 200", saved, MODEL.replace("int(grades.max())", "3")):
         kernel.ok(cell)
     kernel.ok("model(x.cuda()).sum().backward(); sgd.step()")
     result = kernel.run(STEP)

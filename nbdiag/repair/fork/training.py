@@ -13,6 +13,7 @@ from nbdiag.patches import Patches
 from nbdiag.protection.divergence import are_finite, trained_by
 from nbdiag.protection.steps import StepCounter
 from nbdiag.repair.fork.digests import digest
+from nbdiag.usercode.safe_inspect import is_readable
 
 _MOST_DIGESTS, _WALKED_UNTIL = 3000, 40
 _FIRST_STEPS = 4  # of each optimizer, which are looked at closely. What they do shows in every later output.
@@ -101,7 +102,7 @@ class TrainingWatch:
             self._is_inside = False
 
     def _note_loss(self, loss: Any, is_shown: bool = True) -> None:
-        if not loss.numel() or loss.is_meta or loss.is_complex():
+        if not is_readable(loss) or not loss.numel() or loss.is_complex():
             return
         with Unobserved():
             mean = loss.detach().float().mean().item()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nbdiag.formatting import listed
 from nbdiag.model.text import Text, tr
-from nbdiag.repair.dependents import changed_by, follows
+from nbdiag.repair.dependents import ChangedVariables
 from nbdiag.repair.program import Program
 from nbdiag.usercode.document import Document
 from nbdiag.usercode.names import names_in
@@ -29,14 +29,14 @@ def on_training(program: Program, models: Mapping[str, bool], is_all_replayed: b
 
 def _built_again(program: Program) -> set[str]:
     modules = {Path(home).stem for home in program.edited if isinstance(home, str)}
-    changed, built = set[str](), set[str]()
+    changed, built = ChangedVariables(program.cells), set[str]()
     for cell in program.cells:
         unedited = set(map(ast.dump, Document(cell.source).tree.body))
         for statement in Document(program.text(cell.count)).tree.body:
             is_edited = ast.dump(statement) not in unedited or _imports(statement, modules)
             if is_edited:
-                changed |= changed_by(statement)
-            if is_edited or follows(statement, changed) or cell is program.cells[-1]:
+                changed.add(statement)
+            if is_edited or changed.reach(statement) or cell is program.cells[-1]:
                 use = names_in(statement)
                 built |= use.sets if isinstance(statement, ast.For | ast.While) else use.sets - use.reads
     return built

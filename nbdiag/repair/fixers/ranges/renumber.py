@@ -84,7 +84,7 @@ def renumber(data: BadData) -> Iterator[Candidate]:
     numbering = Numbering(values, step if span == len(values) or (span - 1) // step < limit else None)
     if data.is_label:
         advice = tr("If the labels should count from 0, renumber them.")
-        is_likely = limit in (len(values), span) and not readers(data.run)
+        is_likely = limit in (len(values), span) and not any(_relies_on_numbers(data, one) for one in readers(data.run))
     else:
         advice, is_likely = tr("If the ids should count from 0, renumber them."), values[-1] >= 2 * limit
     for site, changes in _ways(data, numbering):
@@ -155,6 +155,17 @@ def scale_targets(data: BadData) -> Iterator[Candidate]:
         advice = tr("If the targets are pixels, scale them to run from 0 to 1.")
         for site, changes in _ways(data, Scaling(data.values)):
             yield Candidate(advice, site, changes, data.findings())
+
+
+def _relies_on_numbers(data: BadData, reader: ast.expr) -> bool:
+    """A list with a name for each output expects predictions from 0. Thresholds say nothing of the numbering."""
+    match reader:
+        case ast.Subscript(value=ast.Name(id=name)):
+            table = data.run.stack[0].variables.get(name)
+            return not (isinstance(table, list | tuple) and len(table) == data.limit)
+        case ast.Compare(ops=[ast.Eq() | ast.NotEq()]) | ast.BinOp() | ast.Subscript():
+            return True
+    return reader in by_value(data)
 
 
 def counted_from_zero(data: BadData) -> list[ast.AST]:
