@@ -25,31 +25,55 @@ def goal_of(diagnosis: Diagnosis, evidence: Evidence) -> Goal | None:
         return None
     if not diagnosis.explanation.needs_edit:
         return None
+    goal = any_goal(diagnosis, evidence)
+    return None if moves == "domain" and goal.nan_origin is None else goal
+
+
+def any_goal(diagnosis: Diagnosis, evidence: Evidence) -> Goal:
+    """Whether or not a fixer knows the cause."""
+    family, rerun = registry.causes()[diagnosis.cause].moves, diagnosis.rerun
     # Beside the kernel there is less room, so memory may run out a line earlier. A NaN is met at a later step.
-    line = None if moves in ("memory", "domain") else diagnosis.location
-    origin = evidence.fault.nan_origin if evidence.fault else None
-    if moves == "domain" and origin is None:
-        return None
-    return Goal(diagnosis.cause, moves, line, memory=memory, passed_over=rerun.passed_over, nan_origin=origin)
+    is_placed = family not in ("memory", "domain") and rerun.outcome in ("reproduced", "not-needed", "passed")
+    source = evidence.fault.surroundings.source if evidence.fault and evidence.fault.surroundings else None
+    return Goal(
+        diagnosis.cause,
+        family,
+        diagnosis.location if is_placed else None,
+        memory=evidence.observed(Memory) if family == "memory" else None,
+        passed_over=rerun.passed_over,
+        nan_origin=evidence.fault.nan_origin if evidence.fault else None,
+        knows_the_source=source is not None and not (source.guessed or source.partial),
+    )
 
 
-def with_repair(diagnosis: Diagnosis, repair: Repair) -> Diagnosis:
-    """What was watched in all of the data takes the place of what one batch suggested."""
+def with_repair(diagnosis: Diagnosis, repair: Repair, untried: Fix | None) -> Diagnosis:
+    """What was watched in all of the data takes the place of what one batch suggested.
+
+    The `untried` edit is shown only where no trial has run to its end.
+    """
     words = diagnosis.explanation
     if repair.fixes and diagnosis.trigger == "divergence":  # Its last fix is the way back to finite weights.
         repair = replace(repair, findings=(*repair.findings, *words.details), fixes=(*repair.fixes, words.fixes[-1]))
         words = replace(words, details=())
-    if repair.fixes and (repair.findings or repair.fixes[0].edits):
+    if repair.fixes and repair.findings:
         words = replace(words, details=repair.findings, evidence=(*words.details, *words.evidence))
     else:
         words = replace(words, details=(*words.details, *repair.findings))
     # The cause's own code may be the very edit that failed, so only its words stay.
     general = tuple(Fix(fix.gist or fix.advice) for fix in words.fixes) if repair.refuted else words.fixes
+    if untried and repair.state in ("offered", "refused", "stopped"):
+        general = (untried, *general)
     words = replace(words, fixes=repair.fixes or general)
     if (origin := repair.origin) is not None:
         failed, others = words.marks[:1], words.marks[1:]
         same = (origin.cell, origin.file, origin.line)
         others = tuple(mark for mark in others if not (at := mark.location) or (at.cell, at.file, at.line) != same)
         words = replace(words, marks=(*failed, Mark(tr("Began here"), origin), *others))
-    origin = origin or diagnosis.origin
-    return replace(diagnosis, explanation=words, origin=origin, trials=repair.state, trial_hazards=repair.hazards)
+    return replace(
+        diagnosis,
+        explanation=words,
+        origin=origin or diagnosis.origin,
+        trials=repair.state,
+        trial_hazards=repair.hazards,
+        trial_crash=repair.crash,
+    )

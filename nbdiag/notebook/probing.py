@@ -16,6 +16,7 @@ from nbdiag.model.scene import Stock
 from nbdiag.notebook.last_error import forget_previous_error
 from nbdiag.probes import scene
 from nbdiag.probes.operand import suspects
+from nbdiag.repair.kernel.failing_line import fix_without_trial
 from nbdiag.rerun.plan import cells_to_rebuild
 from nbdiag.usercode.site import CodeSite
 
@@ -41,6 +42,8 @@ def probe(
         with contained():
             evidence = replace(evidence, stock=_stock(forecast(), cells))
     evidence = dispatch.gather(verdict.cause, evidence, site, error)
+    if fix := fix_without_trial(registry.causes()[verdict.cause].moves, site, cells):
+        evidence = replace(evidence, observations=(*evidence.observations, fix))
     forget_previous_error()
     site = CodeSite(frames, locate, namespace)  # The first one has remembered the frames' values, and would keep them.
     return _with_room(evidence, site)

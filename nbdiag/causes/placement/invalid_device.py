@@ -146,4 +146,5 @@ CAUSE = Cause(
     ],
     explain=explain,
     probes=(probe,),
+    moves="device",
 )
