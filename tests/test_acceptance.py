@@ -17,6 +17,7 @@ else:
 CASES = sorted((Path(__file__).parent / "acceptance" / "notebooks").glob("*.toml"))
 RESTART = "# restart the kernel"
 RECOVER = "# recover if a restart is needed"
+AGAIN = "# run the last cell again"
 NO_CAPTURE = ["--IPKernelApp.capture_fd_output=False"]
 # Further runs of a case, by its prefix: a name, the kernel's environment, and its arguments.
 VARIANTS = {
@@ -40,7 +41,7 @@ def forks(path, text, variant):
     needs_own_process = (
         family == "script"
         or "torch" not in text
-        or any(word in text for word in (RESTART, "recover", "nbdiag restart", "getppid"))
+        or any(word in text for word in (RESTART, "recover", "nbdiag restart", "nbdiag fix", "getppid"))
     )
     if needs_own_process or (variant == "default" and family in VARIANTS):
         return []
@@ -98,7 +99,7 @@ def test_case(path, variables, arguments, start_kernel, folder):
         if re.fullmatch(r"%nbdiag (fix|restart)\b.*", cell.strip()):
             kernel.recover(cell)
         elif cell.strip() != RECOVER:
-            kernel.ok(cell)
+            kernel.ok(case["cells"][-1] if cell.strip() == AGAIN else cell)
         elif answer and answer["restart_needed"]:
             kernel.recover()
 

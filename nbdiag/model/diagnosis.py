@@ -84,7 +84,7 @@ def fix_as_dict(fix: Fix, language: Language) -> dict[str, Any]:
         "edits": encode(fix.edits),
         "trial": fix.trial,
         "applicability": fix.applicability,
-        "effects": [effect[language] for effect in fix.effects],
+        "effects": [effect[language] for effect in (*fix.effects, *fix.consequences)],
     }
 
 

@@ -50,6 +50,7 @@ class Fix:
     gist: Text | None = None  # the advice without its words on where the code goes
     applicability: Applicability | None = None
     effects: tuple[Text, ...] = ()  # what the edits were measured to change
+    keeps_shapes: Mapping[str, bool] = field(default_factory=dict, hash=False)  # by model, as its trial showed
     consequences: tuple[Text, ...] = ()  # of `%nbdiag fix`: what becomes of the training, and what runs again
 
 

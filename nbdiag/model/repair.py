@@ -113,7 +113,7 @@ class Measurements:
     idle_layers: tuple[IdleLayer, ...] = ()
     unregistered: tuple[str, ...] = ()  # trainable layers that a model calls, and neither it nor an optimizer holds
     on_cpu: tuple[str, ...] = ()  # models that ran there
-    models: Mapping[str, bool] = field(default_factory=dict)  # whether each had been trained before the first error
+    weight_shapes: Mapping[str, int] = field(default_factory=dict)  # by each model's variable, a checksum
     peak: int = 0  # bytes on the GPU, in the failing cell
 
 

@@ -127,10 +127,10 @@ class OpenDiagnosis:
     def _with_next_step(self, diagnosis: Diagnosis) -> Diagnosis:
         if self.cell_to_run is None or not any(fix.edits for fix in diagnosis.explanation.fixes):
             return diagnosis
-        from nbdiag.notebook.fixing.fix import with_consequences
+        from nbdiag.notebook.fixing.fix import with_next_step
 
         with contained():  # A notebook that defeats the analysis still gets its diff.
-            return replace(with_consequences(self.session, diagnosis, self.failed_entry), cell_to_run=self.cell_to_run)
+            return replace(with_next_step(self.session, diagnosis, self.failed_entry), cell_to_run=self.cell_to_run)
         return diagnosis
 
     def _new_panel(self, follow_on: bool = False) -> Panel:

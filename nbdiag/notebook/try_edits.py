@@ -12,6 +12,7 @@ from nbdiag.formatting import listed
 from nbdiag.interrupts import interruptible
 from nbdiag.model.repair import Repair
 from nbdiag.model.text import Text, code, tr
+from nbdiag.notebook.fixing.fix import with_consequences
 from nbdiag.repair.kernel.own_edits import read_edits
 
 if TYPE_CHECKING:
@@ -28,10 +29,13 @@ def try_edits(session: Session | None, given: Iterable[Mapping[str, Any]]) -> di
     with interruptible(), closing(make_trials()) as trials:
         *_, repair = None, *trials.search(goal, cpu=answer.diagnosis.rerun.device == "cpu")
     fix = repair.fixes[0] if repair and repair.fixes else None
+    effects = _reasons(repair)
+    if fix is not None:
+        effects = (*fix.effects, *with_consequences(session, fix, failure.failed_entry)[0].consequences)
     return {
         "trial": "passed" if fix else "failed",
         "applicability": fix.applicability if fix else None,
-        "effects": [effect[session.language] for effect in (fix.effects if fix else _reasons(repair))],
+        "effects": [effect[session.language] for effect in effects],
     }
 
 

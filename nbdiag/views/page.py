@@ -182,7 +182,7 @@ def _fixes(diagnosis: Diagnosis) -> tuple[Row, ...]:
                 clean(note[language]) if note else "",
                 tried=fix.trial == "passed",
                 hunks=tuple(_hunk(edit, language) for edit in fix.edits),
-                effects=tuple(clean(effect[language]) for effect in fix.effects),
+                effects=tuple(clean(effect[language]) for effect in (*fix.effects, *fix.consequences)),
             )
         )
     return tuple(rows)

@@ -32,14 +32,10 @@ def _next_step(diagnosis: Diagnosis, fixes: list[Fix]) -> list[Text]:
         if diagnosis.trials == "stopped"
         else []
     )
-    cells = [source.cell for source in fixes[0].sources if source.cell is not None]
+    if diagnosis.cell_to_run is not None:  # The panel's notice says to press Fix.
+        return notes
     if len(fixes) > 1:
         return [tr("Only you know which is meant. `%nbdiag apply N` gives you the edit of choice N."), *notes]
-    if not cells:
-        return [tr("`%nbdiag apply` makes the edit, and keeps a backup."), *notes]
-    if diagnosis.restart_needed:
+    if any(source.cell is not None for source in fixes[0].sources):
         return [tr("`%nbdiag apply` gives you the edited cell."), *notes]
-    again = tr(
-        "`%nbdiag apply` gives you the edited cell. Then run the cells again from cell {cell} on.", cell=min(cells)
-    )
-    return [again, *notes]
+    return [tr("`%nbdiag apply` makes the edit, and keeps a backup."), *notes]

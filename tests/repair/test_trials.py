@@ -186,7 +186,10 @@ def test_each_choice_is_shown_as_it_passes_and_says_what_becomes_of_the_training
     assert any("Choice 1" in html and "Choice 2" not in html and "further choices" in html for html in shown)
     renumbered, resized = kernel.answer()["fixes"]
     assert "The training so far is kept." in renumbered["effects"]
-    assert "the training so far is lost" in resized["effects"][-1] and "No label uses output 0." in resized["effects"]
+    assert (
+        "the training so far is lost" in " ".join(resized["effects"])
+        and "No label uses output 0." in resized["effects"]
+    )
     assert "Linear(2, 4)" in str(kernel.client.execute("%nbdiag apply 2", reply=True, timeout=60)["content"]["payload"])
     kernel.ok("%nbdiag report")
     assert "- No label uses output 0." in (folder / "nbdiag-report.md").read_text(encoding="utf-8")

@@ -38,17 +38,20 @@ class ChosenFix:
     is_short_of_memory: bool
 
 
-def with_consequences(session: Session, diagnosis: Diagnosis, failed: int | None) -> Diagnosis:
-    """Each fix with edits also says what `%nbdiag fix` would do to the training, and what it would run again."""
-    protection, fixes, restarts = session.protection, [], False
-    for fix in diagnosis.explanation.fixes:
-        if fix.edits:
-            plan = _plan(session, fix, failed)
-            steps = protection.lead.steps if protection.lead else None
-            words = consequences(plan, steps, protection.counter.seconds, session.context.dead)
-            fix, restarts = replace(fix, consequences=words), restarts or plan.reloads
-        fixes.append(fix)
-    return replace(diagnosis, explanation=replace(diagnosis.explanation, fixes=tuple(fixes)), fix_may_restart=restarts)
+def with_next_step(session: Session, diagnosis: Diagnosis, failed: int | None) -> Diagnosis:
+    described = [with_consequences(session, fix, failed) for fix in diagnosis.explanation.fixes]
+    words = replace(diagnosis.explanation, fixes=tuple(fix for fix, _ in described))
+    return replace(diagnosis, explanation=words, fix_may_restart=any(restarts for _, restarts in described))
+
+
+def with_consequences(session: Session, fix: Fix, failed: int | None) -> tuple[Fix, bool]:
+    """The fix with what `%nbdiag fix` would do to the training and would run again. Also whether it restarts."""
+    if not fix.edits:
+        return fix, False
+    plan, protection = _plan(session, fix, failed), session.protection
+    steps = protection.lead.steps if protection.lead else None
+    words = consequences(fix, plan, steps, protection.counter.seconds, session.context.dead)
+    return replace(fix, consequences=words), plan.reloads
 
 
 def begin(session: Session, opened: OpenDiagnosis, number: int) -> Text:

@@ -29,6 +29,7 @@ class FixPlan:
     reloads: bool  # An edited file is a module that the kernel has imported.
     slice: ForwardSlice
     trained: Mapping[str, Any]  # by name, the models that have been trained
+    new_models: tuple[str, ...] = ()  # the variables whose models are built again
 
     def edited(self, index: int) -> str:
         return self.texts.get(index, self.cells[index].source)
@@ -67,12 +68,19 @@ def plan_fix(
     # The file is written before anything runs, and the import that follows is what depends on it.
     running = {index: text for index, text in texts.items() if not _file_written_by(text)}
     found = slice_forward(cells, journal[len(cells) :], running, files, holders, stateful)
-    return FixPlan(cells, texts, written, reloads, found, trained)
+    bound = {
+        name
+        for step in found.steps
+        if step.action == "run"
+        for name in step.statement.effects.kills - step.statement.effects.uses
+    }
+    models = tuple(name for name in sorted(bound) if is_module(namespace.get(name)) and tensors_in(namespace[name]))
+    return FixPlan(cells, texts, written, reloads, found, trained, models)
 
 
-def consequences(plan: FixPlan, steps: int | None, seconds: float, restarts_anyway: bool) -> tuple[Text, ...]:
+def consequences(fix: Fix, plan: FixPlan, steps: int | None, seconds: float, restarts_anyway: bool) -> tuple[Text, ...]:
     """What the user should know before pressing Fix. `steps` and `seconds` are the training's length."""
-    lines = list(_on_training(plan, steps, seconds))
+    lines = list(_on_training(fix, plan, steps, seconds))
     repeated = [step for step in plan.slice.steps if step.action != "put back" and _has_side_effect(step)]
     if repeated:
         places = joined([plan.place_of(step).where for step in repeated[:6]], "titles")
@@ -82,10 +90,14 @@ def consequences(plan: FixPlan, steps: int | None, seconds: float, restarts_anyw
     return tuple(lines)
 
 
-def _on_training(plan: FixPlan, steps: int | None, seconds: float) -> list[Text]:
+def _on_training(fix: Fix, plan: FixPlan, steps: int | None, seconds: float) -> list[Text]:
     found = plan.slice
     if not plan.trained:
-        return []
+        return (
+            [tr("It builds {names} again, which costs no training.", names=listed(plan.new_models))]
+            if plan.new_models
+            else []
+        )
     length = tr("{steps:,} steps, {time}", steps=steps, time=duration(seconds)) if steps else tr("of unknown length")
     if found.rebuilt_by_last:
         return [
@@ -98,23 +110,32 @@ def _on_training(plan: FixPlan, steps: int | None, seconds: float) -> list[Text]
             )
         ]
     if found.rebuilt:
-        lines = [
-            tr(
-                "It builds {names} again. The training so far ({length}) is kept only if the weights keep "
-                "their shapes, and stays on the disk in any case.",
-                names=listed(sorted(found.rebuilt)),
-                length=length,
-            )
-        ]
-        if counts := sorted({plan.cells[step.statement.cell].count for step in found.steps if step.action == "train"}):
-            lines.append(tr("Otherwise the training in {cells} runs again.", cells=cell_numbers(counts)))
-        return lines
+        return _on_rebuilding(fix, plan, length)
     lines = [tr("The training so far is kept.")]
     for index, names in found.trained_on_old.items():
         lines.append(
             tr("Cell {cell} trained with the old {names}.", cell=plan.cells[index].count, names=listed(sorted(names)))
         )
     return lines
+
+
+def _on_rebuilding(fix: Fix, plan: FixPlan, length: Text) -> list[Text]:
+    names = listed(sorted(plan.slice.rebuilt))
+    fits = {fix.keeps_shapes.get(name) for name in plan.slice.rebuilt}
+    if fits == {True}:
+        return [tr("The training so far is kept: {names} is built again, and takes its trained weights.", names=names)]
+    if False in fits:
+        words = tr("It builds {names} again, so the training so far is lost ({length}).", names=names, length=length)
+    else:
+        words = tr(
+            "It builds {names} again. Unless the weights keep their shapes, the training so far is lost ({length}).",
+            names=names,
+            length=length,
+        )
+    lines = [words, tr("The old weights stay on the disk.")]
+    if counts := sorted({plan.cells[step.statement.cell].count for step in plan.slice.steps if step.action == "train"}):
+        lines.append(tr("Fix then trains again, as in {cells}.", cells=cell_numbers(counts)))
+    return [joined(lines)]
 
 
 def _has_side_effect(step: RedoStep) -> bool:

@@ -3,13 +3,15 @@
 import functools
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from nbdiag.model.repair import Digest, IdleLayer
 from nbdiag.patches import Patches
 from nbdiag.repair.fork.digests import arrays_of, digest
-from nbdiag.usercode.safe_inspect import is_module
+from nbdiag.training.holders import storage_id, weights_by_key
+from nbdiag.usercode.safe_inspect import is_module, variables
 
 _MOST_SHAPES = 200
 
@@ -117,7 +119,12 @@ def _widths(layers: list[Any], end: str) -> list[int]:
     return [width for width in widths if type(width) is int]
 
 
-def models_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The variables that hold a model with something to train."""
-    modules = {name: value for name, value in namespace.items() if is_module(value) and not name.startswith("_")}
-    return {name: one for name, one in modules.items() if any(weight.requires_grad for weight in one.parameters())}
+def weight_shapes(namespace: Mapping[str, Any]) -> dict[str, int]:
+    """By each variable that holds a model, a checksum of its weights' keys and shapes."""
+    shapes = {}
+    for name, value in variables(namespace):
+        if is_module(value):
+            weights = weights_by_key(value).items()
+            listed = [(key, tuple(weight.shape)) for key, weight in weights if storage_id(weight) is not None]
+            shapes[name] = zlib.crc32(repr(listed).encode())
+    return shapes

@@ -10,9 +10,9 @@ from nbdiag.checks.intercept import Unobserved
 from nbdiag.model.repair import Digest
 from nbdiag.model.text import Text, tr
 from nbdiag.patches import Patches
+from nbdiag.repair.fork.digests import digest
 from nbdiag.training.divergence import are_finite, trained_by
 from nbdiag.training.steps import StepCounter
-from nbdiag.repair.fork.digests import digest
 from nbdiag.usercode.safe_inspect import is_readable
 
 _MOST_DIGESTS, _WALKED_UNTIL = 3000, 40

@@ -33,7 +33,7 @@ from nbdiag.repair.fork.digests import digest
 from nbdiag.repair.fork.edited_replay import EditedReplay
 from nbdiag.repair.fork.fed_values import FedValues
 from nbdiag.repair.fork.loaders import Loaders, labels_of
-from nbdiag.repair.fork.models import ModelWatch, models_in
+from nbdiag.repair.fork.models import ModelWatch, weight_shapes
 from nbdiag.repair.fork.peak import CountedPeak, measure_on_gpu
 from nbdiag.repair.fork.readers import readers
 from nbdiag.repair.fork.reference import Reference
@@ -68,7 +68,6 @@ class WatchedReplay(EditedReplay):
         self._observed: ObservedRun | None = None
         self._error: FirstError | None = None
         self._broken: list[int] = []
-        self._trained: dict[str, bool] = {}
         self._steps_before_error = self._calls_at_failing_line = 0
         self._since = time.monotonic()  # the start of the cell, or the error in it
         self._is_cut = False
@@ -141,7 +140,7 @@ class WatchedReplay(EditedReplay):
             idle_layers=tuple(models.idle.values()),
             unregistered=tuple(name for name, weights in models.unregistered.items() if weights - training.stepped),
             on_cpu=() if self.request.cpu else tuple(sorted(models.on_cpu)),
-            models=self._trained,
+            weight_shapes=weight_shapes(self.namespace()),
         )
         if self._error is not None:  # The context may be dead.
             return measured
@@ -246,10 +245,6 @@ class WatchedReplay(EditedReplay):
             position=self.training.position,
             input_shape=self.models.input_shape,
         )
-        self._trained = {
-            name: not self.training.stepped.isdisjoint(map(id, model.parameters()))
-            for name, model in models_in(self.namespace()).items()
-        }
         self._steps_before_error, self._since = self.training.steps, time.monotonic()
 
     def _is_at_failing_call(self) -> bool:

@@ -13,32 +13,29 @@ from nbdiag.model.repair import Goal, Proposal, Repair, ReplayResult
 from nbdiag.model.text import Text, code, joined, tr
 from nbdiag.repair.program import Program
 from nbdiag.repair.server.effects import effects, memory_use
-from nbdiag.repair.server.rebuilding import on_training
 from nbdiag.repair.server.repeats import Repeat
 from nbdiag.repair.server.trial import Trial
 from nbdiag.views.rerun_status import beginning
 
 
-def untried_fix(goal: Goal, program: Program, proposals: Sequence[Proposal]) -> Fix:
+def untried_fix(program: Program, proposals: Sequence[Proposal]) -> Fix:
     edits = program.edits()
     sentences = list(dict.fromkeys(one.advice for one in proposals if one.advice))
-    if any(edit.file for edit in edits) and not goal.script:
-        sentences.append(tr("Then restart the kernel, so that it reads the edited file."))
     return Fix(joined(sentences), "\n".join(edit.new for edit in edits), edits, sources=tuple(program.sources()))
 
 
-def tried_fix(goal: Goal, trial: Trial, is_safe: bool, is_all_replayed: bool) -> Fix:
-    fix, after = untried_fix(goal, trial.program, trial.proposals), trial.result
+def tried_fix(goal: Goal, trial: Trial, is_safe: bool) -> Fix:
+    fix, after = untried_fix(trial.program, trial.proposals), trial.result
     if is_safe:
         found = [tr("It gives the same numbers as your code."), *memory_use(goal, after)]
     else:
         # A wrong device or dtype may have hidden the bad values, which only a later replay then shows.
         before = next((one for one in trial.failures if one.error and one.error.bad), trial.failures[0])
         found = list(effects(goal, before, after, fix.edits))
-    if not goal.script:
-        found += on_training(trial.program, trial.failures[0].measured.models, is_all_replayed)
+    old, new = trial.failures[0].measured.weight_shapes, after.measured.weight_shapes
     return replace(
         fix,
+        keeps_shapes={name: old[name] == new[name] for name in old.keys() & new.keys()},
         trial="passed",
         trial_note=_trial_note(goal, trial.program.cells[-1], after),
         applicability="safe" if is_safe else "choice",
@@ -65,7 +62,7 @@ def _trial_note(goal: Goal, last: Cell, result: ReplayResult) -> Text:
     notes += beginning(result.from_step, result.passed_over)
     if result.untrained:
         names = listed(result.untrained)
-        notes.append(tr("With the edit, the copy does not fit {names}, which stayed untrained.", names=names))
+        notes.append(tr("With the edit, the trained weights do not fit {names}, which stayed untrained.", names=names))
     if (loss := result.measured.loss) is not None and math.isfinite(loss):
         notes.append(tr("The last loss was {loss:.3g}.", loss=loss))
     return joined(notes)

@@ -93,7 +93,7 @@ class Search:
     def _untried(self) -> Repair:
         for proposal in self._baseline.proposals:
             if proposal.edits and proposal.cannot_hide:
-                fix = answers.untried_fix(self._goal, self._program.with_edits(proposal.edits), (proposal,))
+                fix = answers.untried_fix(self._program.with_edits(proposal.edits), (proposal,))
                 return Repair("finished", proposal.origin, proposal.findings, (fix,))
         return self._in_words([])
 
@@ -153,8 +153,7 @@ class Search:
         return gives_same_numbers(self._reference, trial.result, failed_at)
 
     def _fix(self, trial: Trial) -> Fix:
-        plan = self._replay.request.plan
-        return answers.tried_fix(self._goal, trial, self._is_safe(trial), plan is not None and plan.is_full)
+        return answers.tried_fix(self._goal, trial, self._is_safe(trial))
 
     def _repair(self, trials: list[Trial]) -> Repair:
         trials.sort(key=_has_side_effects)
