@@ -70,7 +70,7 @@ class Batch:
     op: str
     limit: int
     values: tuple[int | None, ...]
-    rows: Digest = ()  # of the floats that the model was given just before
+    rows: Digest = ()  # of what the model was given just before
 
 
 @dataclass(frozen=True)

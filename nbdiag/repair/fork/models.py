@@ -73,11 +73,10 @@ class ModelWatch:
         arrays = list(arrays_of(given))
         self.input_shape = tuple(arrays[0].shape) if arrays else ()
         # What another model has made, or what takes gradients, depends on the weights.
-        self.last_input = digest(
-            [one for one in arrays if "float" in str(one.dtype) and not getattr(one, "requires_grad", False)]
-        )
+        data = [one for one in arrays if one.ndim and not getattr(one, "requires_grad", False)]
+        self.last_input = digest(data)
         if not self.input_shapes:
-            self.first_input = self.last_input
+            self.first_input = digest([one for one in data if "float" in str(one.dtype)])
         if len(self.input_shapes) < _MOST_SHAPES:
             self.input_shapes.add(self.input_shape)
         if any(weight.is_cpu for weight in model.parameters()):
