@@ -43,17 +43,22 @@ class BatchSearch:
                 best = size, sized, after
             elif after.error and has_got_further(before, after) and after.error.callers != _callers(before):
                 return sized, after
+            elif not cpu and self._measure(size, cpu=True) and self._peaks[size] > self._beside:
+                # At small sizes the weights made the peak, so the line was too flat. This size gives its true slope.
+                below = size + 1
             else:
                 below = size if after.went_well else math.ceil(_NEAR_ENOUGH * size)
         return best[1:] if best else None
 
-    def _measure(self, size: int) -> bool:
+    def _measure(self, size: int, cpu: bool = False) -> bool:
         # Without accumulation, so that the optimizer takes its state within the few batches that run.
         program = self._program.with_edits(self._sized(size, parts=1).edits)
-        result = self._replay(program, not self._beside, purpose="peak", records=False)
-        if self._beside and (result.ending == "unable" or (result.error and result.error.family == "memory")):
+        cpu = cpu or not self._beside
+        result = self._replay(program, cpu, purpose="peak", records=False)
+        if not cpu and (result.ending == "unable" or (result.error and result.error.family == "memory")):
             result = self._replay(program, True, purpose="peak", records=False)
-        self._peaks[size] = result.measured.peak
+        if result.went_well:
+            self._peaks[size] = result.measured.peak
         return result.went_well
 
     def _next(self, below: int) -> tuple[int, bool]:
@@ -67,10 +72,15 @@ class BatchSearch:
         return size - size % 8 if size >= 64 else size, cpu
 
     def _solved(self, limit: float) -> int:
-        """By the line through the two peaks that are nearest to the limit."""
+        """By the line through the peaks on either side of the limit, or else through the two nearest to it."""
         if len(self._peaks) < 2:
             return 1
-        (small, low), (large, high) = sorted(sorted(self._peaks.items(), key=lambda one: abs(one[1] - limit))[:2])
+        fitting = [one for one in self._peaks.items() if one[1] <= limit]
+        exceeding = [one for one in self._peaks.items() if one[1] > limit]
+        if fitting and exceeding:
+            (small, low), (large, high) = sorted([max(fitting), min(exceeding)])
+        else:
+            (small, low), (large, high) = sorted(sorted(self._peaks.items(), key=lambda one: abs(one[1] - limit))[:2])
         if high <= low:  # The weights and their gradients make the peak as yet.
             return 4 * large if high <= limit else 0
         return min(16 * large, math.floor(large + (limit - high) * (large - small) / (high - low)))

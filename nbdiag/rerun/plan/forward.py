@@ -136,6 +136,7 @@ class _Slicer:
     def _forward(self, needed: set[int]) -> tuple[ForwardSlice, set[int]]:
         found, running = ForwardSlice(), set[int]()
         changed, remade, files = found.changed, set[str](), set(self._files)  # `remade` have their old values again
+        touched: set[str] = set()
         for at, statement in enumerate(self._statements):
             effects, names = statement.effects, changes(statement)
             changed |= self._undone.get(at, set()) - names
@@ -148,7 +149,7 @@ class _Slicer:
             differs = bool(effects.uses & changed or (effects.files_read - {ANY_FILE}) & files) or at in self._edited
             is_useful = bool(names or effects.files_written) and has_text(statement) and _ended(statement)
             if at in self._training and effects.uses & found.rebuilt:
-                found.steps.append(RedoStep(statement, "train", self._set_last(at, names, changed, remade)))
+                found.steps.append(RedoStep(statement, "train", self._set_last(at, names & touched, changed)))
                 running.add(at)
             elif at not in self._training and (
                 at in needed or (is_useful and (differs or (names - effects.kills) & remade))
@@ -162,10 +163,11 @@ class _Slicer:
                 else:
                     changed -= effects.kills
                 remade |= names
+                touched |= names
             else:
                 if at in self._training and (old := effects.uses & changed - self._stateful):
                     found.trained_on_old.setdefault(statement.cell, set()).update(old)
-                if put_back := self._set_last(at, names, changed, remade):
+                if put_back := self._set_last(at, names & touched, changed):
                     found.steps.append(RedoStep(statement, "put back", put_back))
                 changed -= effects.kills | put_back
                 remade -= effects.kills | put_back
@@ -179,13 +181,11 @@ class _Slicer:
         if not (effects.uses & self._trained) - found.rebuilt:
             found.rebuilt |= effects.binds & self._trained
 
-    def _set_last(self, at: int, names: set[str], changed: set[str], remade: set[str]) -> frozenset[str]:
+    def _set_last(self, at: int, names: set[str], changed: set[str]) -> frozenset[str]:
         """Of the names that have been set again, those whose present value in the kernel comes from this statement."""
         binds = self._statements[at].effects.binds
         return frozenset(
-            name
-            for name in names & remade
-            if self._last_change.get(name) == at and (name in binds or name not in changed)
+            name for name in names if self._last_change.get(name) == at and (name in binds or name not in changed)
         )
 
     def _remake(self, at: int, names: set[str], is_undone: bool = False) -> set[int]:

@@ -1,0 +1,112 @@
+"""`%nbdiag fix` in real kernels: what it runs, what it keeps, and how the notebook's text follows."""
+
+import errno
+from pathlib import Path
+
+import pytest
+
+from nbdiag.model.edit import Edit
+from nbdiag.usercode import files
+
+TRIALS = "%config NbDiag.try_budget = 200"
+DATA = """\
+import torch
+from torch import nn
+x, grades = torch.randn(12, 2), torch.arange(12) % 3
+rows = x.double()
+torch.save(rows, "rows.pt")
+print("once", file=open("unrelated.txt", "a"), flush=True)"""
+MODEL = "model = nn.Linear(rows.shape[1], 3).cuda()\nadam = torch.optim.Adam(model.parameters(), 0.1)"
+TRAINING = """\
+for epoch in range(5):
+    adam.zero_grad(); nn.functional.cross_entropy(model(x.cuda()), grades.cuda()).backward(); adam.step()"""
+FAILING = "print(model(rows.cuda()).argmax(1).tolist())"
+STATE = "[model.weight.tolist(), [int(each['step']) for each in adam.state.values()]]"
+
+
+def payloads(kernel, code):
+    return kernel.client.execute(code, reply=True, timeout=120)["content"]["payload"]
+
+
+@pytest.mark.gpu
+@pytest.mark.forked
+def test_a_model_that_is_built_again_takes_its_training_and_a_failure_loses_nothing(kernel, folder):
+    for cell in (TRIALS, DATA, MODEL, TRAINING):
+        kernel.ok(cell)
+    trained = kernel.evaluate(STATE)
+    panel = kernel.run(FAILING).panel
+    assert "Press Fix, or run %nbdiag fix. Then run cell 6 again." in panel
+    assert "model is built again, and takes its trained weights" in panel and "program: cell 3, line 5." in panel
+
+    (folder / "rows.pt").unlink()
+    (folder / "rows.pt").mkdir()
+    assert "The fix stopped at cell 3, line 5" in kernel.ok("%nbdiag fix").words
+    assert kernel.evaluate(f"[str(rows.dtype), {STATE}]") == ["torch.float64", trained]
+    (folder / "rows.pt").rmdir()
+
+    told = kernel.ok("%nbdiag fix").words
+    assert "Ran cell 3, lines 4, 5; cell 4, lines 1, 2." in told and told.endswith("Now run cell 6 again."), told
+    assert kernel.evaluate(STATE) == trained and (folder / "unrelated.txt").read_text().split() == ["once"]
+    assert kernel.evaluate("adam.param_groups[0]['params'][0] is model.weight")
+    assert "made already" in kernel.ok("%nbdiag fix").words
+    kernel.ok(FAILING)
+
+    (replacement,) = payloads(kernel, DATA)
+    assert replacement["replace"] and "x.double()\n" not in replacement["text"]
+    assert kernel.evaluate("str(rows.dtype)") == "torch.float32"
+    assert not payloads(kernel, replacement["text"]) and not payloads(kernel, DATA)  # The user has undone it.
+    assert kernel.evaluate("str(rows.dtype)") == "torch.float64"
+
+
+LABELS = "import torch\nx, stars = torch.randn(12, 2), torch.tensor([1, 2] * 5 + [3, 3])"
+NET = "net = torch.nn.Linear(2, 3).cuda()\nsgd = torch.optim.SGD(net.parameters(), 0.1)"
+LOOP = """\
+for step in range(6):
+    rows = slice(2 * step, 2 * step + 2)
+    loss = torch.nn.functional.cross_entropy(net(x[rows].cuda()), stars[rows].cuda())
+    sgd.zero_grad(); loss.backward(); sgd.step(); loss.item()"""
+
+
+@pytest.mark.gpu
+def test_on_colab_the_steps_are_numbered_and_a_larger_head_leaves_the_old_weights_on_the_disk(start_kernel, tmp_path):
+    arguments = ["--IPKernelApp.kernel_class=google.colab._kernel.Kernel", "--ext=google.colab"]
+    options = {"arguments": arguments, "PYTHONPATH": str(Path(__file__).parents[1] / "colab"), "TMPDIR": str(tmp_path)}
+    kernel = start_kernel(**options)
+    for cell in (TRIALS, LABELS, NET):
+        kernel.ok(cell)
+    panel = kernel.run(LOOP).panel
+    assert "so the training so far is lost (5 steps" in panel and "so that restarts the kernel" in panel
+    assert "say which" in kernel.run("%nbdiag fix").text
+    number = next(n for n, fix in enumerate(kernel.answer()["fixes"], 1) if "Linear(2, 4)" in fix["code"])
+    assert "3. Run the cell that failed." in kernel.ok(f"%nbdiag fix {number}").words
+    kernel.manager.shutdown_kernel()
+
+    kernel = start_kernel(load=False, **options)
+    told = kernel.ok("%load_ext nbdiag\n%nbdiag recover").words
+    for words in ("now untrained: net", "The loop stood at step = 5", "in place of cell 4", "Linear(2, 4)"):
+        assert words in told, told
+    kernel.ok(LOOP)
+    (old,) = tmp_path.glob("nbdiag.kept.*/*/before-fix-1.pt")
+    assert kernel.evaluate(f"list(torch.load({str(old)!r})['models']['net']['weight'].shape)") == [3, 2]
+    assert "Linear(2, 4)" in kernel.ok(NET).text and kernel.evaluate("net.out_features") == 4
+
+
+def test_a_full_disk_leaves_the_file_whole_and_an_applied_edit_is_recognised(tmp_path, monkeypatch):
+    (path := tmp_path / "train.py").write_bytes(original := b"a = 1\r\nb = 2\r\nc = 3\r\n")
+    edits = [Edit(None, str(path), 1, "a = 1", "import os\na = 10"), Edit(None, str(path), 3, "c = 3", "c = 30")]
+    opener = Path.open
+
+    def on_a_full_disk(self, mode="r", *args, **kwargs):
+        if mode == "ab":
+            with opener(self, mode) as file:
+                file.write(b"\n")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opener(self, mode, *args, **kwargs)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(Path, "open", on_a_full_disk)
+        files.replace_content(path, files.edited(original, edits))
+    assert path.read_bytes() == original and list(tmp_path.iterdir()) == [path]
+    assert not files.has_edits(original, edits)
+    files.replace_content(path, files.edited(original, edits))
+    assert files.has_edits(path.read_bytes(), edits)
