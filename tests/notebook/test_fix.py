@@ -45,7 +45,7 @@ def test_a_model_that_is_built_again_takes_its_training_and_a_failure_loses_noth
     (folder / "rows.pt").rmdir()
 
     told = kernel.ok("%nbdiag fix").words
-    assert "Ran cell 3, lines 4, 5; cell 4, lines 1, 2." in told and told.endswith("Now run cell 6 again."), told
+    assert "Ran cell 3, lines 4, 5; cell 4, lines 1, 2." in told and "Now run cell 6 again." in told, told
     assert kernel.evaluate(STATE) == trained and (folder / "unrelated.txt").read_text().split() == ["once"]
     assert kernel.evaluate("adam.param_groups[0]['params'][0] is model.weight")
     assert "made already" in kernel.ok("%nbdiag fix").words

@@ -1,5 +1,6 @@
 """The statements that a rerun ran, and the one at which it ended."""
 
+import ast
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,10 +36,10 @@ class Replayed:
     @cached_property
     def statements(self) -> list[PastStatement]:
         """Those that ran, in order."""
-        kept = {step.index: {node.lineno for node in parse(step.keep)[1]} for step in self.plan.steps if step.keep}
+        kept = {step.index: set(map(_identity, parse(step.keep)[1])) for step in self.plan.steps if step.keep}
         whole = {step.index for step in self.plan.steps if step.action == "replay"}
         everything = self.history.statements if self.history else []
-        ran = [past for past in everything if past.cell in whole or past.node.lineno in kept.get(past.cell, ())]
+        ran = [past for past in everything if past.cell in whole or _identity(past.node) in kept.get(past.cell, ())]
         return ran[: ran.index(self.failing) + 1] if self.failing in ran else ran
 
     @cached_property
@@ -54,3 +55,8 @@ class Replayed:
         if not self.cells:
             return {None}
         return {self.cells[-1].count, *cells_to_rebuild(self.cells[:-1], re.findall(r"\w+", self.cells[-1].source))}
+
+
+def _identity(node: ast.stmt) -> tuple[int, str]:
+    """The line alone would not do: values are loaded on the line of the statement that they stand in for."""
+    return node.lineno, ast.dump(node)

@@ -1,6 +1,7 @@
 """Which readings of the clock make a rerun's value doubtful."""
 
 import pytest
+import torch
 
 from nbdiag.model.fault import Fault
 from nbdiag.model.place import Location
@@ -60,6 +61,12 @@ def test_a_reading_that_reaches_the_fault_is_named(cells):
 )
 def test_other_readings_cast_no_doubt(cells):
     assert differences(*cells) == ()
+
+
+def test_what_was_drawn_after_such_a_seed_is_carried_from_the_kernel():
+    cells = f"torch.manual_seed(time.time_ns())\n{DRAW}\ndef look(ids=ids):\n    table(ids)", "look()"
+    assert differences(*cells) == (Difference("clock", cell=2),)
+    assert differences(*cells, namespace={"ids": torch.tensor([50])}) == ()
 
 
 def test_a_seed_that_was_carried_from_the_kernel_is_the_kernels():
