@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-quick test-colab test-windows lint translations benchmarks
 
 demo: .venv/ready
-	tests/on-gpu .venv/bin/python notebooks/demo.py
+	tests/on-gpu .venv/bin/python -m notebooks.demo
 
 test: .venv/ready
 	tests/on-gpu .venv/bin/python $(PYTEST)
@@ -38,7 +38,7 @@ translations: .venv/ready
 	.venv/bin/pybabel --quiet compile -D nbdiag -d nbdiag/locale
 
 benchmarks: .venv/ready
-	for name in kernel panel protection watch rerun fixes faults isolation memory scene logs; do tests/on-gpu .venv/bin/python -m benchmarks.$$name || exit; done
+	for name in kernel panel protection watch rerun fixes fix_to_training faults isolation memory scene logs; do tests/on-gpu .venv/bin/python -m benchmarks.$$name || exit; done
 
 .venv/ready: pyproject.toml tests/stacks/current.txt tests/stacks/tests.txt
 	$(PYTHON) -m venv --clear .venv

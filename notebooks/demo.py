@@ -1,15 +1,26 @@
-"""Run the quick-start in a real kernel and print what nbdiag shows. `make demo` picks the device."""
+"""Run the quick-start in a real kernel, make its fix, and print what a user would see. `make demo` picks the device."""
 
+import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import nbformat
-from nbclient import NotebookClient
+
+from tests.kernel import Kernel
+
+
+def show(source, result):
+    printed = "\n".join(line for line in result.words.splitlines() if "Assertion" not in line)
+    print(f"\n{'=' * 100}\n{source}\n{'-' * 100}\n{result.error.partition(chr(10))[0]}\n{printed}".rstrip())
+
 
 notebook = nbformat.read(Path(__file__).with_name("quickstart.ipynb"), as_version=4)
-with tempfile.TemporaryDirectory() as folder:
-    NotebookClient(notebook, resources={"metadata": {"path": folder}}, extra_arguments=["--log-level=ERROR"]).execute()
-for cell in notebook.cells:
-    if errors := [output for output in cell.get("outputs", []) if output.output_type == "error"]:
-        print(f"\n{'=' * 100}\nIn [{cell.execution_count}]:\n{cell.source}\n\n{errors[0].ename}: {errors[0].evalue}\n")
-        print(*(output.data["text/plain"] for output in cell.outputs if output.output_type == "display_data"), sep="\n")
+sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+with tempfile.TemporaryDirectory() as folder, closing(Kernel(folder, dict(os.environ))) as kernel:
+    for source in sources:
+        show(source, result := kernel.run(source))
+        if result.error:
+            show("%nbdiag fix 1", kernel.recover("%nbdiag fix 1"))
+            show(source, kernel.ok(source))
+    print(f"\n{'=' * 100}\nRun all, once more: {[kernel.ok(source) for source in sources][-1].text}")

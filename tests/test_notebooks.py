@@ -1,5 +1,6 @@
 """The notebooks that ship with the project."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -43,9 +44,11 @@ def test_the_report_whose_kernel_dies_is_answered_after_the_restart(start_kernel
 
 
 @pytest.mark.parametrize("variables", [pytest.param({}, marks=pytest.mark.gpu), {"CUDA_VISIBLE_DEVICES": ""}])
-def test_the_demo_runs_the_quick_start_and_shows_its_diagnoses(env, variables):
+def test_the_demo_runs_the_quick_start_to_its_fault_and_on_with_its_weights(env, variables):
     Path(env["IPYTHONDIR"], "profile_default", "ipython_config.py").write_text("c.NbDiag.try_budget = 200")
-    shown = subprocess.check_output([sys.executable, NOTEBOOKS / "demo.py"], env={**env, **variables}, text=True)
-    assert "+ ratings = " in shown and "then ran to its end" in shown
-    assert shown.count("[confirmed]") == 2 and "step = 6" in shown and "row 201 of `ratings`" in shown.lower()
-    assert ("Restart the kernel" in shown) == (not variables)
+    command = [sys.executable, "-m", "notebooks.demo"]
+    shown = subprocess.check_output(command, cwd=NOTEBOOKS.parent, env={**env, **variables}, text=True)
+    assert "+ criterion = nn.CrossEntropyLoss(ignore_index=-1)" in shown and "step = 90" in shown
+    assert ("that restarts the kernel" in shown) == (not variables)
+    untrained, going_on = map(float, re.findall(r"step 0: loss (\S+)", shown))
+    assert going_on < untrained / 2 and "Run all, once more: accuracy" in shown
