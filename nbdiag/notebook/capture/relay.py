@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nbdiag.excerpt import Excerpt
+from nbdiag.notebook.capture.assert_folding import AssertFolder
 
 LEAVE = b"l"  # Any other byte asks for the text since the last time.
 
@@ -25,7 +26,7 @@ LEAVE = b"l"  # Any other byte asks for the text since the last time.
 class Relay:
     def __init__(self, control: socket.socket, ending: Path, kernel: int) -> None:
         self.control, self.ending, self.kernel = control, ending, kernel
-        self.kept = Excerpt()
+        self.kept, self.asserts = Excerpt(), AssertFolder()  # All is kept; only what is sent on is folded.
         self.unsent: queue.Queue[bytes] = queue.Queue(1024)  # up to 64 MB, while the reader waits for the GIL
         self.memory: dict[str, int] = {}
         self.oom_kills = deque([_oom_kills()], maxlen=40)  # The machine's count, over the last ten seconds.
@@ -38,6 +39,8 @@ class Relay:
             ready = select.select([self.control.fileno(), *[0] * self.open], [], [], 0.25)[0]
             if 0 in ready:
                 self.read()
+            elif not ready:
+                self.send(self.asserts.release())
             if self.control.fileno() in ready:
                 order = b""
                 with suppress(OSError):
@@ -77,13 +80,18 @@ class Relay:
         data = os.read(0, 1 << 16)
         self.open = bool(data)
         self.kept.add(data)
-        self.unsent.put(data)
+        self.send(self.asserts.fold(data))
+
+    def send(self, data: bytes) -> None:
+        if data:
+            self.unsent.put(data)
 
     def drain(self) -> None:
         for _ in range(32):  # Bounded, since a background writer may never pause.
             if not (self.open and select.select([0], [], [], 0)[0]):
-                return
+                break
             self.read()
+        self.send(self.asserts.release())
 
     def forward(self) -> None:
         while True:
@@ -130,5 +138,7 @@ def main() -> None:
     relay = Relay(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), kernel)
     relay.serve()
     while relay.open:  # Processes that the kernel started may still write.
+        relay.send(relay.asserts.release())
         relay.read()
+    relay.send(relay.asserts.release())
     relay.flush(1)

@@ -21,7 +21,8 @@ def test_text_on_fd_2_is_evidence_and_still_reaches_the_cell(start_kernel, captu
     cell = f"import os, time; os.write(2, {ASSERT.encode() * 3!r}); time.sleep(0.5)\n"
     result = kernel.run(cell + "raise RuntimeError('CUDA error: device-side assert triggered')")
     assert kernel.answer()["cause"] == "label-out-of-range"
-    assert result.text == (ASSERT * 3 if capture else "")
+    assert result.text == (f"{ASSERT[:-1]} [x3]\n" if capture else "")
+    assert "(3 times)" in result.words
 
 
 def test_text_is_heard_however_soon_after_it_the_tap_is_asked(run_script):
