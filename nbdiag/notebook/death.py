@@ -15,12 +15,14 @@ from typing import Any
 from nbdiag.model.cell import Cell
 from nbdiag.model.codec import decode
 from nbdiag.model.failure import Death, Failure
-from nbdiag.notebook.capture.crash_record import CELLS, DUMP, ENDING, MOST_BYTES, digest
+from nbdiag.notebook.capture.crash_record import CELLS, DUMP, ENDING, MOST_BYTES
 from nbdiag.process_owner import is_running
+from nbdiag.protection.notebook_identity import NotebookIdentity, digest
 from nbdiag.usercode.cell_text import python_of
 from nbdiag.usercode.locations import in_dump
 
 _MOST_SECONDS = 7 * 24 * 3600
+_CLAIMED = "claimed"
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
@@ -42,18 +44,18 @@ class Died:
     cells: tuple[Cell, ...]
 
 
-def find(records: list[Path], notebook: str, file_of: Callable[[Cell], str]) -> list[Died]:
+def find(records: list[Path], notebook: NotebookIdentity, file_of: Callable[[Cell], str]) -> list[Died]:
     """Oldest first. A record is read once, by whichever kernel of its notebook claims it, or expires."""
     deaths = []
     for record in sorted(records, key=_age, reverse=True):
         with suppress(OSError, ValueError, TypeError, KeyError):
-            owner, host, pid, _ = record.name.split("-", 3)
+            _, host, pid, _ = record.name.split("-", 3)
             local, has_ending = host == digest(platform.node()), (record / ENDING).exists()
             if local and is_running(int(pid), record) and not has_ending:
                 continue
             restarted = local and not has_ending and not _text(record / DUMP)  # It has nothing to tell.
-            if (local or has_ending) and owner == digest(notebook):
-                record = record.rename(record.with_name(f"claimed{record.name}"))
+            if (local or has_ending) and not record.name.startswith(_CLAIMED) and notebook.owns(record):
+                record = record.rename(record.with_name(_CLAIMED + record.name))
                 deaths += [died] if (died := _read(record, file_of)) else []
             elif _age(record) < _MOST_SECONDS and not restarted:
                 continue

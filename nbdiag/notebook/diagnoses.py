@@ -158,6 +158,11 @@ class Diagnoses:
             line = next((place.line for place in fault.scene.stack if place.cell == count), None)
             self.journal.amend(origin, stopped_at=line, error="BadOperandError" if fault.operand else "RuntimeError")
 
+    def withdraw_reassurance(self) -> None:
+        """The context is dead, so no earlier panel may go on saying that no restart is needed."""
+        for opened in self._opened:
+            opened.withdraw_reassurance()
+
     def close(self) -> None:
         for opened in self._opened:
             opened.close()

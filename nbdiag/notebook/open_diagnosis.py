@@ -98,6 +98,11 @@ class OpenDiagnosis:
     def draw(self, panel: Panel) -> None:
         panel.show(self.diagnosis, buttons_for(self, panel))
 
+    def withdraw_reassurance(self) -> None:
+        for panel in self._panels:
+            if panel.reassures and self.diagnosis.restart_needed:
+                self.draw(panel)
+
     def close(self) -> None:
         for panel in self._panels:
             panel.close()

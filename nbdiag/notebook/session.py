@@ -18,12 +18,13 @@ from nbdiag.defaults import OLDEST_TORCH
 from nbdiag.language import choose
 from nbdiag.model.text import Language, tr
 from nbdiag.notebook.capture.commands import Commands
-from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, digest, notebook_of, records_folder
+from nbdiag.notebook.capture.crash_record import ENDING, CrashRecord, notebook_of, records_folder
 from nbdiag.notebook.capture.journal import Journal
 from nbdiag.notebook.capture.stderr_tap import Tap
 from nbdiag.notebook.capture.streams import Listener
 from nbdiag.notebook.context_state import ContextState
 from nbdiag.notebook.keeping.protection import Protection
+from nbdiag.notebook.keeping.unattended import UnattendedRun, is_unattended
 from nbdiag.notebook.last_error import error_of, note_last_error
 from nbdiag.notebook.patched import observe_calls
 from nbdiag.notebook.settings import NbDiag
@@ -31,6 +32,7 @@ from nbdiag.notebook.watch import Watch
 from nbdiag.patches import Patches
 from nbdiag.probes.gc_pause import collector_paused
 from nbdiag.protection import folders
+from nbdiag.protection.notebook_identity import NotebookIdentity
 from nbdiag.recovery.restart import HANDOVER
 from nbdiag.usercode.cell_text import unwrap
 
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from nbdiag.notebook.diagnoses import Diagnoses
     from nbdiag.notebook.keeping.recover import Recovery
     from nbdiag.notebook.open_diagnosis import OpenDiagnosis
+    from nbdiag.notebook.ui.panel import Panel
 
 # One redraw of a tqdm bar, which ends in its timings, and the codes that move between bars.
 _PROGRESS_BAR = re.compile(r"\r[^\r\n]*?\[[\d:]+[<,][^\r\n]*(?:/s|s/\w+)[^\r\n\]]*\]|\x1b\[A")
@@ -57,7 +60,8 @@ class Session:
         observe_calls(self._patches, shell, self.commands, self.journal.recorder)
         self.watch = Watch(self.journal.newest_first, shell)
         self.context = ContextState()
-        self.kept = folders.KeptFolders(digest(notebook_of(shell)), self._keep_dir)
+        self.notebook = NotebookIdentity(notebook_of(shell))
+        self.kept = folders.KeptFolders(self.notebook, self._keep_dir)
         self.protection = Protection(self.settings, self.journal, shell.user_ns, self.kept, self._patches)
         self.starting_environment = {name: text for name, text in os.environ.items() if name != HANDOVER}
         self.inherited_cells = 0  # at the journal's start, from the kernels before this one
@@ -66,6 +70,8 @@ class Session:
         self.fresh_runs: dict[int, str | None] = {}  # cells that passed in a fresh process only: entry and cell id
         self.before_next_cell: Callable[[], None] | None = None  # as output needs a cell to appear in
         self.record: CrashRecord | None = None
+        self.panels: list[Panel] = []  # all that have been drawn
+        self._unattended = UnattendedRun(self)
         self._until_first_answer = ExitStack()
         self._tap: Tap | None = None
         self._listener: Listener | None = None
@@ -75,6 +81,10 @@ class Session:
     @property
     def language(self) -> Language:
         return choose(self.settings.language)
+
+    @property
+    def untapped_stderr(self) -> int:
+        return self._tap.destination if self._tap else 2
 
     @functools.cached_property
     def diagnoses(self) -> Diagnoses:
@@ -110,10 +120,10 @@ class Session:
         return self.diagnoses.last_failure if "diagnoses" in vars(self) else None
 
     def open(self) -> None:
-        notebook, earlier = notebook_of(self.shell), []
+        earlier = []
         with suppress(OSError, RuntimeError):  # A read-only home, or none, only means no record.
             earlier = list(records_folder().glob("*-*-*-*"))
-            self.record = CrashRecord(notebook)
+            self.record = CrashRecord(self.notebook)
             self._record(self.journal.cells)
         # In a terminal, a pipe in place of fd 2 would turn off progress bars and colours.
         if os.name == "posix" and (self.can_redraw or not os.isatty(2)):
@@ -130,7 +140,7 @@ class Session:
                 from nbdiag.rerun import scratch
 
                 scratch.sweep()
-                for died in death.find(earlier, notebook, self._file_of):
+                for died in death.find(earlier, self.notebook, self._file_of):
                     self.diagnoses.report_death(died)
         if folders.any_left() or self.settings.keep_dir or HANDOVER in os.environ:
             with boundary():
@@ -154,6 +164,10 @@ class Session:
                 part.close()
         if self.record is not None:
             self.record.remove()
+        if not panels:
+            with boundary():
+                for panel in self.panels:
+                    panel.retire()
 
     def before_cell(self, info: Any) -> None:
         if _is_aside(self.shell):
@@ -173,6 +187,12 @@ class Session:
                 # One full collection among torch's objects takes as long as the first answer may.
                 self._until_first_answer.enter_context(collector_paused())
                 self._end(result)
+            if self.context.dead:
+                with boundary():
+                    self.diagnoses.withdraw_reassurance()
+            if is_unattended(self.shell):
+                with boundary():
+                    self._unattended.after_cell(result and error_of(result))
 
     def heard(self) -> str:
         """What fd 2 has carried since the context was last seen to work."""
@@ -182,6 +202,10 @@ class Session:
     def answered(self) -> None:
         """The first answer is on the screen, so the garbage collector may run again."""
         self._until_first_answer.close()
+
+    def label_record(self) -> None:
+        if self.record is not None:
+            self.notebook.label(self.record.folder)
 
     def forget_fresh_runs(self, is_replaced: Callable[[int, str | None], bool]) -> None:
         """A cell that is run again replaces its earlier run in the fresh process."""
@@ -234,6 +258,8 @@ class Session:
             self.record.begin(cell)
         self.context.before_cell(self.journal.randomness.context_failed, len(self.journal.cells) - 1)
         self.cell_id = _cell_id(self.shell) if self.can_redraw else None
+        if self.notebook.note_cell(self.cell_id):
+            self.label_record()
         if self.cell_id is not None:
             self.forget_fresh_runs(lambda _, cell_id: cell_id == self.cell_id)
         note_last_error("old")

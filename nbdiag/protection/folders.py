@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nbdiag.process_owner import is_running
+from nbdiag.protection.notebook_identity import OWNER, NotebookIdentity, digest
 
 KEPT_SECONDS, KEPT_BYTES = 3 * 24 * 3600, 20 << 30  # of the temporary folders that ended kernels have left
 _SPARE_BYTES = 1 << 30
@@ -19,9 +20,9 @@ SNAPSHOT = "variables.pickle"  # It gets this name last, so a folder that has it
 
 
 class KeptFolders:
-    """Each is named NOTEBOOK-PID-RANDOM, where `notebook` is a digest."""
+    """Each is named NOTEBOOK-PID-RANDOM, where NOTEBOOK is a digest of its path."""
 
-    def __init__(self, notebook: str, keep_dir: Callable[[], Path | None]) -> None:
+    def __init__(self, notebook: NotebookIdentity, keep_dir: Callable[[], Path | None]) -> None:
         self.notebook, self.keep_dir = notebook, keep_dir
         self._own: dict[Path, Path] = {}  # by the folder that it lies in
         self._loaded: set[Path] = set()  # Those of ended kernels, of which this one has loaded everything.
@@ -70,7 +71,7 @@ class KeptFolders:
                 kept.append((age, size, folder))
         if (chosen := self.keep_dir()) is not None:
             kept += self._ended(_within(chosen))
-        return [folder for _, _, folder in sorted(kept) if folder.name.startswith(f"{self.notebook}-")]
+        return [folder for _, _, folder in sorted(kept) if self.notebook.owns(folder)]
 
     def _ended(self, parent: Path) -> list[tuple[float, int, Path]]:
         """With the age and size of each. A kernel that has replaced its process has kept its pid."""
@@ -79,19 +80,27 @@ class KeptFolders:
             with suppress(OSError, ValueError):
                 pid = int(folder.name.split("-")[1])
                 if not self.is_own(folder) and (pid == os.getpid() or not is_running(pid, folder)):
-                    files = [file.stat() for file in folder.iterdir()]
+                    files = [file.stat() for file in folder.iterdir() if file.name != OWNER]
                     newest = max((file.st_mtime for file in files), default=0)
                     ended.append((time.time() - newest, sum(file.st_size for file in files), folder))
         return sorted(ended)
 
     def _in(self, parent: Path) -> Path:
         if parent not in self._own or not self._own[parent].is_dir():  # The system may clean its temporary folder.
-            self._own[parent] = Path(tempfile.mkdtemp(prefix=f"{self.notebook}-{os.getpid()}-", dir=parent))
+            prefix = f"{digest(self.notebook.path)}-{os.getpid()}-"
+            self._own[parent] = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            self.notebook.label(self._own[parent])
         return self._own[parent]
 
 
 def _within(keep_dir: Path) -> Path:
     return keep_dir / "nbdiag.kept"
+
+
+def is_kept(folder: Path) -> bool:
+    """Whether a kernel left it, with something to load. Loading removes the folder, so no other will do."""
+    is_ours = folder.parent.name.startswith("nbdiag.kept") and (folder / OWNER).exists()
+    return is_ours and ((folder / SNAPSHOT).exists() or (folder / COPY).exists())
 
 
 def root() -> Path:

@@ -35,7 +35,7 @@ class _LineLexer(RegexLexer):
 
 def render(page: Page, name: str) -> str:
     """`name` becomes a class, by which a later copy can hide this one."""
-    return _template().render(page=page, name=name)
+    return _template("line.html" if page.one_line else "panel.html").render(page=page, name=name)
 
 
 def remark(text: str) -> str:
@@ -61,8 +61,8 @@ def _source(source: str) -> Markup:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _template(file: str) -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
     environment.filters.update(words=_words, source=_source)
     style = Markup(re.sub(r"(\s|/\*.*?\*/)+", " ", (_HERE / "panel.css").read_text(encoding="utf-8")))
-    return environment.from_string((_HERE / "panel.html").read_text(encoding="utf-8"), globals={"style": style})
+    return environment.from_string((_HERE / file).read_text(encoding="utf-8"), globals={"style": style})

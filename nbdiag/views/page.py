@@ -8,9 +8,9 @@ from nbdiag.formatting import size
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.edit import Edit
 from nbdiag.model.explanation import Mark
-from nbdiag.model.place import Location
+from nbdiag.model.place import Location, is_installed
 from nbdiag.model.rerun import Rerun
-from nbdiag.model.text import Language, Text, code, joined, tr
+from nbdiag.model.text import Language, Text, code, joined, tr, verbatim
 from nbdiag.views import rerun_status, restart, trial_status
 
 CONFIDENCE = {
@@ -21,6 +21,7 @@ CONFIDENCE = {
 # Terminal escapes, control codes, and the marks that reorder text around them.
 _UNSAFE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_LINE = 400
+_BEFORE_RESTART = tr("Before you restart")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Page:
     sections: tuple[Section, ...] = ()
     edited_cells: tuple[Section, ...] = ()  # whole, for copying
     copy_label: str = ""
+    one_line: str = ""  # shown in place of all the rest
 
 
 def page_of(diagnosis: Diagnosis, in_shell: bool = False) -> Page:
@@ -85,11 +87,10 @@ def page_of(diagnosis: Diagnosis, in_shell: bool = False) -> Page:
     def say(*texts: Text) -> tuple[str, ...]:
         return tuple(clean(text[language]) for text in texts)
 
-    places = tuple(_place(mark, language, first=index == 0) for index, mark in enumerate(words.marks))
+    asides = [mark for mark in words.marks[1:] if _is_aside(mark)]
+    marks = [mark for mark in words.marks if mark not in asides]
+    places = tuple(_place(mark, language, first=index == 0) for index, mark in enumerate(marks))
     fixes = _fixes(diagnosis)
-    # The diff shows the line where the mistake began, so its own row need not.
-    changed = {line[2:].strip() for row in fixes for hunk in row.hunks for line in hunk.lines}
-    places = tuple(replace(row, code="") if row.code in changed and not row.faulty else row for row in places)
     page = Page(
         language,
         title=say(words.title)[0],
@@ -106,8 +107,8 @@ def page_of(diagnosis: Diagnosis, in_shell: bool = False) -> Page:
         copy_label=tr("Copy")[language],
     )
     folded = (
-        (tr("Evidence"), words.evidence),
-        (tr("Before you restart"), restart.losses(diagnosis)),
+        (tr("Evidence"), (*map(_as_evidence, asides), *words.evidence)),
+        (_BEFORE_RESTART, restart.losses(diagnosis)),
         (tr("How it was rerun"), rerun_status.details(rerun)),
         (tr("Environment"), diagnosis.environment),
     )
@@ -120,8 +121,21 @@ def page_of(diagnosis: Diagnosis, in_shell: bool = False) -> Page:
     if diagnosis.harmless:
         more = [*page.lead[1:], *(f"{row.words} {code(row.code) if row.code else ''}" for row in fixes)]
         section = Section(tr("More")[language], (*more, *say(*words.evidence)))
-        return Page(language, page.title, tr("harmless")[language], lead=page.lead[:1], sections=(section,))
+        page = Page(language, page.title, tr("harmless")[language], lead=page.lead[:1], sections=(section,))
+        line = tr("nbdiag: This warning is harmless. {summary}", summary=words.summary)
+        return replace(page, one_line=say(line)[0]) if is_one_line(diagnosis) else page
     return replace(page, sections=sections)
+
+
+def is_one_line(diagnosis: Diagnosis) -> bool:
+    """Nobody asked about it, and nothing needs doing."""
+    return diagnosis.harmless and diagnosis.trigger == "warning"
+
+
+def after_restart(page: Page) -> Page:
+    """Without what held only for the kernel that has ended."""
+    sections = tuple(section for section in page.sections if section.title != _BEFORE_RESTART[page.language])
+    return replace(page, restart="", restart_needed=False, sections=sections)
 
 
 def fresh_run_page(rerun: Rerun, language: Language, context_dead: bool) -> Page:
@@ -141,6 +155,23 @@ def fresh_run_page(rerun: Rerun, language: Language, context_dead: bool) -> Page
 def clean(text: str) -> str:
     lines = _UNSAFE.sub("", text).split("\n")
     return "\n".join(line if len(line) <= 4 * _LONGEST_LINE else line[: 4 * _LONGEST_LINE] + "…" for line in lines)
+
+
+def _is_aside(mark: Mark) -> bool:
+    """Whether there is nothing for the user to do at that place: it only noticed the error, or is a library's."""
+    file = mark.location.file if mark.location else None
+    return mark.label == tr("Reported at") or (file is not None and is_installed(file))
+
+
+def _as_evidence(mark: Mark) -> Text:
+    parts = []
+    if (place := mark.location) is not None:
+        parts.append(place.where)
+        if source := place.source.strip():
+            parts.append(verbatim(code(source[:_LONGEST_LINE])))
+    if mark.note is not None:
+        parts.append(mark.note)
+    return tr("{label}: {place}", label=mark.label, place=joined(parts, "clauses"))
 
 
 def _place(mark: Mark, language: Language, first: bool) -> Row:

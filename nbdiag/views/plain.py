@@ -8,6 +8,8 @@ from nbdiag.views.page import Page
 
 
 def render(page: Page) -> str:
+    if page.one_line:
+        return page.one_line
     lines = [f"{page.title}  [{page.badge}]" if page.badge else page.title, *page.lead, ""]
     for share in page.shares:
         bar = "#" * max(1, share.percent // 5)

@@ -1,5 +1,7 @@
 """Whether to restart, and what that costs, in words."""
 
+import re
+
 from nbdiag.formatting import cells, listed
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.text import Text, tr
@@ -15,6 +17,9 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
     if diagnosis.restart_needed:
         kept = diagnosis.stock and diagnosis.stock.inventory
         return (DEAD, *inventory.promise(kept), *inventory.losses(kept)) if kept else (DEAD,)
+    if _fix_restarts(diagnosis):
+        gone = tr("That was the kernel before this one, and its variables are gone.")
+        return (gone,) if diagnosis.trigger == "death" else ()
     if diagnosis.trigger == "death":
         return (tr("That was the kernel before this one. Its variables are gone; no further restart is needed."),)
     if diagnosis.trigger == "command" or diagnosis.rerun.trial:
@@ -22,6 +27,15 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
     if diagnosis.trigger in ("warning", "divergence"):
         return ()
     return (tr("No restart is needed: your variables are intact."),)
+
+
+def _fix_restarts(diagnosis: Diagnosis) -> bool:
+    """It goes by the words, since saved reports and causes that a library registers have nothing else."""
+    for fix in diagnosis.explanation.fixes:
+        words = [fix.advice.en, fix.code, fix.trial_note.en if fix.trial_note else ""]
+        if re.search(r"(?<!no )\brestart\b", " ".join(words), re.IGNORECASE):
+            return True
+    return False
 
 
 def losses(diagnosis: Diagnosis) -> tuple[Text, ...]:

@@ -114,6 +114,11 @@ class Lab:
     def button(self, index, label):
         return self.cell(index).get_by_role("button", name=label)
 
+    def press(self, index, label):
+        """After a pause, so that it is not taken for the second half of a double click."""
+        self.page.wait_for_timeout(700)
+        self.button(index, label).click()
+
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")

@@ -91,8 +91,7 @@ def test_interrupt_the_keyboard_and_the_buttons_also_after_a_reload(lab, folder)
             break
     expect(lab.button(1, "Rerun now")).to_be_focused()
 
-    lab.button(1, "Save report").focus()
-    lab.page.keyboard.press("Enter")
+    lab.button(1, "Save report").dblclick()
     expect(lab.cell(1)).to_contain_text("Saved nbdiag-report.md")
     assert (folder / "nbdiag-report.json").exists()
 
@@ -100,9 +99,10 @@ def test_interrupt_the_keyboard_and_the_buttons_also_after_a_reload(lab, folder)
     lab.page.reload()
     lab.button(1, "中文").click()
     expect(panel).to_contain_text("重跑已被中断")
-    lab.button(1, "English").click()
+    assert len(list(folder.glob("nbdiag-report*.json"))) == 1
+    lab.press(1, "English")
     (folder / "go").touch()
-    lab.button(1, "Rerun now").click()
+    lab.press(1, "Rerun now")
     expect(panel).to_contain_text("Failed here")
     expect(panel).to_have_count(1)
 
@@ -123,9 +123,9 @@ def test_the_buttons_for_the_network_the_cpu_and_the_sanitizer(lab, folder):
     expect(panel).to_contain_text("The rerun has no network")
     lab.button(1, "Rerun under compute-sanitizer").click()
     expect(panel).to_contain_text("AssertionError: under the tool")
-    lab.button(1, "Rerun on CPU").click()
+    lab.press(1, "Rerun on CPU")
     expect(panel).to_contain_text("In a fresh process on the CPU")
-    lab.button(1, "Rerun with network").click()
+    lab.press(1, "Rerun with network")
     expect(panel).to_contain_text("Failed here")
 
 
@@ -155,23 +155,27 @@ def test_each_panel_keeps_its_buttons_its_language_and_the_focus_until_its_kerne
         f"size = 1\n{LATE}",
         "%nbdiag report",
     )
-    for index in range(4):
-        lab.run(index)
+    lab.run(0)
+    lab.run(1)
+    expect(lab.panel(1)).to_contain_text("No restart is needed")
+    lab.run(2)
+    expect(lab.panel(1)).not_to_contain_text("No restart is needed")
+    lab.run(3)
     expect(lab.panel(3)).to_contain_text(re.compile("follows from an earlier one.*Fix", re.S))
     lab.button(2, "中文").focus()
     lab.page.keyboard.press("Enter")
     expect(lab.button(2, "English")).to_be_focused()
     lab.button(3, "中文").click()
     expect(lab.panel(3)).to_have_attribute("lang", "zh-CN")
-    lab.button(2, "English").click()
+    lab.press(2, "English")
     expect(lab.panel(2)).to_have_attribute("lang", "en")
 
-    expect(lab.panel(1)).to_contain_text("No restart is needed")
     lab.button(1, "Rerun now").focus()
     lab.page.keyboard.press("Enter")
     expect(lab.panel(1)).to_contain_text(re.compile("Failed here.*Restart the kernel", re.S))
     if hasattr(ipywidgets.Button, "focus"):  # ipywidgets 7 cannot move the focus off a button that has gone.
-        expect(lab.cell(1).locator("button:focus")).to_be_visible()
+        expect(lab.button(1, "Recover")).to_be_visible()
+        expect(lab.cell(1).locator("button:focus")).to_have_text("Save report")
     lab.run(4)
     assert json.loads((folder / "nbdiag-report.json").read_text())["cause"] == "misaligned-address"
 
@@ -181,6 +185,9 @@ def test_each_panel_keeps_its_buttons_its_language_and_the_focus_until_its_kerne
     lab.restart()
     expect(lab.cell(1).get_by_text("The kernel that made this panel has ended")).to_be_visible()
     expect(lab.button(1, "Save report")).to_be_hidden()
+    expect(lab.panel(1).locator(".nbd-notice")).to_be_hidden()
+    icons = "nodes => nodes.map(node => getComputedStyle(node, '::before').display)"
+    assert set(lab.cell(1).locator(".jupyter-widgets-disconnected").evaluate_all(icons)) == {"none"}
     lab.save()
     shutil.copy(folder / "work.ipynb", folder / "copy.ipynb")
     lab.switch_to("copy.ipynb", kernel=False)
@@ -238,10 +245,40 @@ def test_the_recover_button_brings_the_training_back(lab):
     lab.open(f"{LOAD}\n{PROTECT}", f"{SETUP}train(5);", FAULT, goes_on)
     for index in range(3):
         lab.run(index)
-    lab.button(2, "Recover").click()
-    expect(lab.cell(2)).to_contain_text("the kernel is restarting")
-    lab.page.wait_for_timeout(2000)  # as a person would; the old process answers "aborted" until it goes
+    lab.button(2, "Recover").dblclick()
+    expect(lab.cell(2).get_by_text("training as of step 5")).to_be_visible()
+    expect(lab.cell(2)).not_to_contain_text(re.compile("is restarting|Restart the kernel"))
+    expect(lab.button(2, "Recover")).to_have_count(0)
     lab.run(3)
-    expect(lab.cell(3)).to_contain_text("Back as of step 5")
     expect(lab.cell(3)).to_contain_text("went on to step 7")
     lab.wait_until_idle()
+
+
+@pytest.mark.one_stack
+def test_a_restart_by_command_shows_its_result_and_a_renamed_notebook_keeps_its_death(lab):
+    error = "raise RuntimeError('CUDA error: invalid device ordinal')"
+    lab.open(f"{LOAD}\nscores = [1]", error, "%nbdiag restart", "import ctypes\nctypes.string_at(0)")
+    lab.run(0)
+    lab.run(1)
+    expect(lab.panel(1).get_by_text("No restart is needed")).to_be_visible()
+    lab.save()
+    shutil.copy(lab.folder / "work.ipynb", lab.folder / "reopened.ipynb")
+    lab.run(2)
+    expect(lab.cell(2)).to_contain_text("Back: scores")
+    expect(lab.panel(1)).not_to_contain_text("No restart is needed")
+    expect(lab.button(1, "Save report")).to_have_count(0)
+
+    lab.page.evaluate("window.jupyterapp.shell.currentWidget.context.rename('renamed.ipynb')")
+    lab.run(3, wait=False)
+    lab.page.get_by_role("dialog").get_by_role("button").last.click()
+    lab.switch_to("reopened.ipynb", kernel=False)
+    expect(lab.panel(1)).to_be_visible()
+    expect(lab.panel(1).get_by_text("No restart is needed")).to_be_hidden()
+    lab.write("work.ipynb", f"{LOAD}\nprint(6 * 7)")
+    lab.switch_to("work.ipynb")
+    lab.run(0)
+    expect(lab.cell(0)).to_contain_text("42")
+    expect(lab.panel(0)).to_have_count(0)
+    lab.switch_to("renamed.ipynb")
+    lab.run(0)
+    expect(lab.panel(0)).to_contain_text("SIGSEGV")

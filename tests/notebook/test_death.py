@@ -74,6 +74,22 @@ def test_a_death_is_told_to_its_own_notebook_and_to_no_other(start_kernel):
     assert in_vs_code.answer()["cause"] == "native-crash"
 
 
+def test_in_vs_code_a_restarted_process_still_knows_its_notebook(start_kernel, folder, tmp_path):
+    def start(name):
+        kernel = start_kernel(load=False, TMPDIR=str(tmp_path))
+        return kernel, kernel.ok(f"__vsc_ipynb_file__ = {str(folder / name)!r}\n%load_ext nbdiag")
+
+    first, _ = start("a.ipynb")
+    first.recover("%nbdiag restart")
+    first.ok("scores = [1]\n__import__('nbdiag')._session().recovery.save()")
+    assert first.run(SEGFAULT + "\npeek()").error == "KernelDied"
+    first.close()
+    nameless = start_kernel(load=False, TMPDIR=str(tmp_path))
+    assert not nameless.ok("%load_ext nbdiag").words.strip()
+    second, loading = start("a.ipynb")
+    assert second.answer()["cause"] == "native-crash" and "saved its variables" in loading.text
+
+
 def test_a_cell_that_only_restarts_the_kernel_is_not_reported(after):
     kernel, loading = after("import os\nos.kill(os.getpid(), 9)")
     assert kernel.answer() is None and not loading.displays

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from nbdiag.protection import folders
+from nbdiag.protection.notebook_identity import NotebookIdentity, digest
 from tests.protection.training import PROTECT, SETUP, copies
 
 READ = "kept = torch.load({path!r}, map_location='cpu')"
@@ -137,6 +138,9 @@ def root(tmp_path, monkeypatch):
     return folders.root()
 
 
+A = digest("a")
+
+
 def left(root, name, hours=0):
     (folder := root / name).mkdir()
     (folder / "training.pt").write_bytes(bytes(100))
@@ -148,18 +152,18 @@ def test_only_this_notebooks_ended_kernels_count_and_old_or_surplus_folders_go(r
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
     monkeypatch.setattr(folders, "KEPT_BYTES", 250)
-    running, other = left(root, f"a-{os.getppid()}-x"), left(root, f"b-{ended.pid}-x", 1)
-    mine, _, _ = (left(root, f"a-{ended.pid}-{hours}", hours) for hours in (2, 3, 100))
-    assert folders.KeptFolders("a", lambda: None).left_behind() == [mine]
+    running, other = left(root, f"{A}-{os.getppid()}-x"), left(root, f"b-{ended.pid}-x", 1)
+    mine, _, _ = (left(root, f"{A}-{ended.pid}-{hours}", hours) for hours in (2, 3, 100))
+    assert folders.KeptFolders(NotebookIdentity("a"), lambda: None).left_behind() == [mine]
     assert set(root.iterdir()) == {running, other, mine}
 
 
 def test_a_folder_that_others_can_write_is_neither_read_nor_written(root):
-    left(root, f"a-{os.getpid()}-x")
+    left(root, f"{A}-{os.getpid()}-x")
     root.chmod(0o777)
-    assert folders.KeptFolders("a", lambda: None).left_behind() == []
+    assert folders.KeptFolders(NotebookIdentity("a"), lambda: None).left_behind() == []
     with pytest.raises(PermissionError):
-        folders.KeptFolders("a", lambda: None).own()
+        folders.KeptFolders(NotebookIdentity("a"), lambda: None).own()
 
 
 @pytest.mark.gpu

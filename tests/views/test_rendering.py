@@ -12,6 +12,10 @@ from markdown_it import MarkdownIt
 
 from nbdiag import formatting
 from nbdiag.model import rerun
+from nbdiag.model.edit import Edit
+from nbdiag.model.explanation import Fix, Mark
+from nbdiag.model.place import Location
+from nbdiag.model.text import tr, verbatim
 from nbdiag.views import html, markdown, plain
 from nbdiag.views.page import page_of
 from tests.views.samples import filled_with
@@ -95,6 +99,39 @@ def test_a_rerun_that_settled_nothing_says_so_in_both_languages(outcome, reason)
     diagnosis = replace(filled_with("x"), rerun=rerun.Rerun(outcome, reason, "x"))
     assert "rerun" in page_of(diagnosis).status.lower()
     assert "重跑" in page_of(replace(diagnosis, language="zh")).status
+
+
+def with_words(**changes):
+    sample = filled_with("x")
+    return replace(sample, explanation=replace(sample.explanation, **changes))
+
+
+def test_the_plain_text_has_the_cause_the_lines_each_diff_and_the_next_step_and_the_noise_is_evidence():
+    marks = (
+        Mark(tr("Failed here"), Location(2, "loss = f(y)", cell=5)),
+        Mark(tr("Began here"), Location(3, "y = raw + 1", cell=3)),
+        Mark(tr("Forward line"), Location(9, "return g(x)", file="/usr/lib/python3/site-packages/net.py")),
+        Mark(tr("Reported at"), Location(4, "loss.item()", cell=5), tr("which only noticed it")),
+    )
+    edits = [Edit(cell=3, file=None, line=3, old="y = raw + 1", new=new) for new in ("y = raw", "y = raw % 3")]
+    fixes = tuple(Fix(verbatim("Renumber."), edits=(edit,)) for edit in edits)
+    page = page_of(with_words(title=verbatim("Label 3 is out of range"), marks=marks, fixes=fixes))
+    shown, evidence = " ".join(plain.render(page).split()).split(" Evidence ")
+    assert shown.startswith("Label 3 is out of range") and page.restart and page.restart in shown
+    assert "Failed here Cell 5, line 2 loss = f(y) Began here Cell 3, line 3 y = raw + 1" in shown
+    assert all(f"Cell 3, line 3 - y = raw + 1 + {edit.new} " in shown for edit in edits)
+    for noise in ("net.py", "loss.item()", "only noticed"):
+        assert noise in evidence and noise not in shown
+
+
+@pytest.mark.parametrize("trigger", ["exception", "command", "death"])
+def test_no_page_both_asks_for_a_restart_and_says_that_none_is_needed(trigger):
+    def notice(advice):
+        diagnosis = with_words(fixes=(Fix(verbatim(advice)),))
+        return page_of(replace(diagnosis, restart_needed=False, trigger=trigger)).restart
+
+    assert "restart is needed" in notice("Use a smaller batch.")
+    assert "restart is needed" not in notice("Install it, then restart the kernel.")
 
 
 def test_runs_of_cells_are_folded():

@@ -73,8 +73,8 @@ def _scene_note(scene: Scene, rank: int | None) -> Text | None:
         parts.append(tr("in {module} ({kind})", module=code(scene.module), kind=scene.module_type))
     elif scene.module:
         parts.append(tr("in {module}", module=code(scene.module)))
-    if scene.loops:
-        values = joined((code(f"{name} = {value}") for name, value in scene.loops), "items")
+    if loops := [(name, value) for name, value in scene.loops if name.strip("_")]:
+        values = joined((code(f"{name} = {value}") for name, value in loops), "items")
         parts.append(tr("at {values}", values=values))
     return joined(parts, "clauses") if parts else None
 

@@ -1,7 +1,6 @@
 """What this kernel keeps on disk while it lives, so that the next one can say how it died."""
 
 import faulthandler
-import hashlib
 import json
 import os
 import platform
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nbdiag.model.cell import Cell
+from nbdiag.protection.notebook_identity import NotebookIdentity, digest
 
 CELLS, DUMP, ENDING = "cells.jsonl", "dump.txt", "ending.json"
 MOST_BYTES = 4 << 20
@@ -27,18 +27,15 @@ def notebook_of(shell: Any) -> str:
     return str(Path(shell.starting_dir, str(name)))
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
-
-
 class CrashRecord:
     """A folder named NOTEBOOK-HOST-PID-RANDOM that only its user can read. A full disk only stops the recording."""
 
-    def __init__(self, notebook: str) -> None:
+    def __init__(self, notebook: NotebookIdentity) -> None:
         records_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         self._pid, self._size = os.getpid(), 0
-        prefix = f"{digest(notebook)}-{digest(platform.node())}-{self._pid}-"
+        prefix = f"{digest(notebook.path)}-{digest(platform.node())}-{self._pid}-"
         self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=records_folder()))
+        notebook.label(self.folder)
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         self._cells, self._dump = (os.open(self.folder / name, flags, 0o600) for name in (CELLS, DUMP))
         self._owns_handler = not faulthandler.is_enabled()

@@ -36,6 +36,11 @@ class Tap:
             os.close(reading)
             os.close(writing)
 
+    @property
+    def destination(self) -> int:
+        """What is written here goes where fd 2 used to lead, and is not heard."""
+        return 2 if self._old is None else self._old
+
     def take(self) -> str:
         """All that was written since the last call, or its start and end if that was much."""
         if self._old is None:

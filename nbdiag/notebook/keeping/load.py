@@ -1,6 +1,7 @@
 """Load what an ended kernel left in one folder: its variables if it saved them, and the periodic copy for the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ class LeftFolder:
         self._resume(session, loaded)
         if not loader.errors:
             loader.close()
-            saving.discard(self.folder)
+            with suppress(OSError):  # Kaggle mounts an earlier run's output read-only.
+                saving.discard(self.folder)
         inventory = Inventory(back=session.inventory.back) if is_retry else session.inventory
         return [*summary.of_snapshot(inventory, loaded), *summary.of_errors(loader.errors, self.folder)]
 

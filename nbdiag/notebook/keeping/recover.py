@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from nbdiag.snapshot.memory_file import Advance
 
 _RESTARTING = tr("Your variables are saved, and the kernel is restarting. The next cell runs once they are back.")
+_RESEND_SECONDS = (0, 1, 3, 8)
 _BY_HAND = tr(
     "Your variables are saved. This kernel cannot restart itself: restart it from the menu, "
     "then run `%load_ext nbdiag` and `%nbdiag recover`."
@@ -58,15 +59,16 @@ class Recovery:
         from nbdiag.recovery import queued
 
         folder, private, self._display_id = json.loads(handover)
-        self.kept.notebook = private.partition("-")[0]  # VS Code tells only its first process the notebook's path.
         if folders.is_private(folders.root()):
+            self.session.notebook.take_over(folders.root() / private)
+            self.session.label_record()
             queued.run_when_started(self.session.shell.kernel, folders.root() / private)
         self._offered = Path(folder)
         words = self._load(is_forced=False)
         hidden = set(self.session.shell.user_ns_hidden)
         self.session.before_next_cell = functools.partial(self._announce, words, hidden, random.getstate())
         if self._display_id:
-            self._show(words)
+            self._show_once_reconnected(words)
         self._display_id = None
 
     def offer(self) -> None:
@@ -96,6 +98,28 @@ class Recovery:
         finally:
             self._display_id = None
 
+    def from_button(self, display_id: str, action: Callable[[], Text | None]) -> tuple[Text | None, bool]:
+        """The same in the output with this id. Returns the action's words, and whether the kernel now restarts."""
+        self._display_id = display_id
+        try:
+            words = action()
+            if self._is_restarting:
+                self._show(words or _RESTARTING)
+            return words, self._is_restarting
+        finally:
+            self._display_id = None
+
+    def recover_from(self, folder: Path, is_forced: bool) -> Text:
+        """What a kernel of any notebook has left there. One that papermill starts is not told its notebook."""
+        folder = folder.expanduser().resolve()
+        if not folders.is_kept(folder) or self.kept.is_own(folder):
+            return tr("No earlier kernel has left anything to load in {folder}.", folder=code(folder))
+        if self.session.context.ask():
+            return tr("The GPU context is dead. Run `%nbdiag recover` first, and then this command again.")
+        if folder != self._offered:
+            self._offered, self._loading, self._has_variables = folder, None, False
+        return self._load(is_forced)
+
     def recover(self, is_forced: bool = False) -> Text:
         if self.session.context.ask():
             return self.restart()
@@ -117,10 +141,8 @@ class Recovery:
         session = self.session
         if self._is_restarting:
             return _RESTARTING
-        settings = session.settings.trait_values(config=True)
-        settings |= {"watch": session.watch.is_on, "trained_seconds": self.protection.counter.seconds}
         try:
-            folder = self.saver.save(bool(session.context.ask()), settings, functools.partial(self._progress, True))
+            folder = self.save()
             private = self.kept.private()
         except NoDiskRoomError as error:
             return tr(
@@ -140,6 +162,12 @@ class Recovery:
         handover = json.dumps([str(folder), private.name, self._display_id])
         restart.replace_soon(session.shell, private, handover, lambda: session.close(panels=False))
         return _RESTARTING
+
+    def save(self) -> Path:
+        session = self.session
+        settings = session.settings.trait_values(config=True)
+        settings |= {"watch": session.watch.is_on, "trained_seconds": self.protection.counter.seconds}
+        return self.saver.save(bool(session.context.ask()), settings, functools.partial(self._progress, True))
 
     def keep_failure(self, folder: Path | None = None) -> None:
         """With no folder it goes to the private one, in case the user restarts without saving."""
@@ -245,6 +273,17 @@ class Recovery:
             display({"text/plain": self._plain(words)}, raw=True, display_id=self._display_id, update=True)
         else:
             print(self._plain(words))
+
+    def _show_once_reconnected(self, words: Text) -> None:
+        """What is sent before the front end has reconnected is dropped, and nothing tells when it has."""
+        from tornado.ioloop import IOLoop
+
+        kernel, transient = self.session.shell.kernel, {"display_id": self._display_id}
+        content = {"data": {"text/plain": self._plain(words)}, "metadata": {}, "transient": transient}
+        for seconds in _RESEND_SECONDS:  # `display` would send it as the output of whichever cell has run by then.
+            IOLoop.current().call_later(
+                seconds, kernel.session.send, kernel.iopub_socket, "update_display_data", content
+            )
 
     def _plain(self, words: Text) -> str:
         return words[self.session.language].replace("`", "")

@@ -30,11 +30,8 @@ def free(session: Session) -> Text:
 
 
 def report(session: Session, diagnosis: Diagnosis, language: Language, name: str = "nbdiag-report") -> Text:
-    from nbdiag import reports
-
-    secrets = [value for cell in session.journal.cells for kind, value in cell.answers if kind.startswith(SECRET)]
     try:
-        markdown, data = reports.save(replace(diagnosis, language=language), Path(name), secrets)
+        markdown, data = save_report(session, diagnosis, language, Path(name))
     except OSError as error:
         return _not_saved(error)
     return tr(
@@ -43,6 +40,13 @@ def report(session: Session, diagnosis: Diagnosis, language: Language, name: str
         data=code(data.name),
         folder=code(data.resolve().parent),
     )
+
+
+def save_report(session: Session, diagnosis: Diagnosis, language: Language, name: Path) -> list[Path]:
+    from nbdiag import reports
+
+    secrets = [value for cell in session.journal.cells for kind, value in cell.answers if kind.startswith(SECRET)]
+    return reports.save(replace(diagnosis, language=language), name, secrets)
 
 
 def repro(fault: Fault | None, name: str = "nbdiag-repro") -> Text:

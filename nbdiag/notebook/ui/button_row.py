@@ -1,6 +1,8 @@
 """The widgets under a panel: its buttons, and a copy of it for a page that has been reloaded."""
 
 import functools
+import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,20 +19,26 @@ _NOT_SAVED = tr(
 _KERNEL_GONE = tr(
     "The kernel that made this panel has ended, and its buttons with it. The panel stays in the notebook."
 )
+_DOUBLE_CLICK_SECONDS = 0.5
+
+Press = Callable[[], Text | None]
 
 
 @dataclass(frozen=True)
 class Button:
-    """`press` may return words to show beside the buttons."""
+    """`press` may return words to show beside the buttons. `restarts` is whether it may restart the kernel."""
 
     label: Text
     tip: Text
-    press: Callable[[], Text | None]
+    press: Press
     shown: bool = True
+    restarts: bool = False
 
 
 class ButtonRow:
-    def __init__(self) -> None:
+    """`may_restart` runs a press with this output's display id, and also returns whether the kernel now restarts."""
+
+    def __init__(self, may_restart: Callable[[str, Press], tuple[Text | None, bool]]) -> None:
         import ipywidgets as widgets  # Not before the first answer is on the screen.
 
         self._copy, self._remark = widgets.HTML(), widgets.HTML()
@@ -39,9 +47,10 @@ class ButtonRow:
         self._row.add_class("nbd-row")
         self._buttons: Sequence[Button] = ()
         self._language: Language = "en"
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._row.model_id}
-        # With no text of its own, the row leaves nothing behind where widgets cannot be shown.
-        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        self._may_restart, self._display_id = may_restart, uuid.uuid4().hex
+        self._shows_recovery = False  # in place of the widgets
+        self._last_press = (-1, float("-inf"), float("-inf"))  # the button, and when it began and ended
+        self._display(update=False)
 
     def set_copy(self, markup: str, name: str, edition: str, language: Language) -> None:
         """After a page reload the front end drops updates by display id, but widgets still get theirs.
@@ -52,8 +61,9 @@ class ButtonRow:
         self._copy.value = (
             f"<style>{stale}, .{name}-copy {{ display: none; }} body:has({stale}) .{name}-copy {{ display: block; }}"
             f'</style><div class="{name}-copy">{markup}{html.remark(_NOT_SAVED[language])}</div>'
-            f'<div class="nbd-kernel-gone">{html.remark(_KERNEL_GONE[language])}</div>'
         )
+        if any(button.shown for button in self._buttons):
+            self._copy.value += f'<div class="nbd-kernel-gone">{html.remark(_KERNEL_GONE[language])}</div>'
 
     def set_buttons(self, buttons: Sequence[Button], language: Language) -> None:
         import ipywidgets as widgets
@@ -70,15 +80,49 @@ class ButtonRow:
     def close(self) -> None:
         _close(self._row)
 
+    def retire(self) -> None:
+        """The process is about to be replaced. The front end does not hear of that, and would keep dead buttons."""
+        self._buttons, self._box.children, self._remark.value = (), (), ""  # A reloaded page gets only these.
+        if not self._shows_recovery:
+            display({"text/plain": ""}, raw=True, display_id=self._display_id, update=True)
+
+    def _display(self, update: bool) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self._row.model_id}
+        # With no text of its own, the row leaves nothing behind where widgets cannot be shown.
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}
+        display(bundle, raw=True, display_id=self._display_id, update=update)
+
     def _press(self, index: int, _: Any) -> None:
-        if not self._buttons[index].shown:
-            return  # A second click, which waited behind the rerun that the first one started.
+        if index >= len(self._buttons) or not self._buttons[index].shown or self._is_second_click(index):
+            return
+        button, began = self._buttons[index], time.monotonic()
         with boundary():
-            words = self._buttons[index].press()
+            words = self._press_and_hand_over(button) if button.restarts else button.press()
             self._remark.value = html.remark(words[self._language]) if words else ""
             if not self._buttons[index].shown:
-                first = self._box.children[[button.shown for button in self._buttons].index(True)]
-                first.send({"do": "focus"})  # What `focus()` sends. ipywidgets 7 has no such method, and ignores it.
+                self._move_focus()
+        self._last_press = index, began, time.monotonic()
+
+    def _is_second_click(self, index: int) -> bool:
+        """It waits behind the first one's work, or lands on the button that has moved into the first one's place."""
+        last, began, ended = self._last_press
+        return time.monotonic() - (ended if index == last else began) < _DOUBLE_CLICK_SECONDS
+
+    def _press_and_hand_over(self, button: Button) -> Text | None:
+        """This output shows the progress, and after a restart the next process writes the result into it."""
+        try:
+            words, self._shows_recovery = self._may_restart(self._display_id, button.press)
+        finally:
+            if not self._shows_recovery:
+                self._display(update=True)
+        return words
+
+    def _move_focus(self) -> None:
+        """Never to a button that restarts the kernel, which a second Enter would press."""
+        for widget, button in zip(self._box.children, self._buttons, strict=True):
+            if button.shown and not button.restarts:
+                widget.send({"do": "focus"})  # What `focus()` sends. ipywidgets 7 has no such method, and ignores it.
+                return
 
 
 def _close(widget: Any) -> None:

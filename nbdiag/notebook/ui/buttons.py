@@ -14,6 +14,7 @@ from nbdiag.notebook.ui import actions
 from nbdiag.notebook.ui.button_row import Button
 from nbdiag.notebook.ui.panel import Panel
 from nbdiag.rerun.job import sanitizer
+from nbdiag.views.page import is_one_line
 
 if TYPE_CHECKING:
     from nbdiag.notebook.open_diagnosis import OpenDiagnosis
@@ -42,6 +43,7 @@ def buttons_for(opened: OpenDiagnosis, panel: Panel) -> list[Button]:
             tr("Restart the kernel, and bring your variables back"),
             lambda: session.recovery.recover(),
             session.context.dead and diagnosis.restart_needed,
+            restarts=True,
         ),
         rerun_button(tr("Rerun now"), rerun.outcome in ("offered", "stopped") or rerun.reason == "position"),
         rerun_button(tr("Rerun with network"), rerun.reason == "network", "network"),
@@ -66,5 +68,5 @@ def buttons_for(opened: OpenDiagnosis, panel: Panel) -> list[Button]:
             lambda: actions.report(session, opened.diagnosis, panel.language),
             diagnosis.trigger != "warning",
         ),
-        Button(tr("中文"), tr("切换为中文"), switch_language),
+        Button(tr("中文"), tr("切换为中文"), switch_language, not is_one_line(diagnosis)),
     ]

@@ -19,7 +19,7 @@ _COMMANDS = {
     "rerun [--cpu] [--network] [--sanitizer]": tr("rerun the last failure now"),
     "apply [N]": tr("make the edits of fix N: patch its files, and give the edited cells"),
     "try [N]": tr("try fixes in a fresh process, however long that takes"),
-    "recover [--force]": tr("restart a kernel whose GPU is dead, and bring the variables back"),
+    "recover [FOLDER] [--force]": tr("restart a kernel whose GPU is dead, and bring the variables back"),
     "restart": tr("restart the kernel, and keep the variables"),
     "free": tr("release GPU memory that only IPython holds (ends %debug)"),
     "env": tr("check the driver, cards and libraries"),
@@ -74,7 +74,7 @@ class NbDiagMagics(Magics):
 
     @magic_arguments()
     @argument("command", nargs="?", choices=[usage.split()[0] for usage in _COMMANDS])
-    @argument("name", nargs="?", default="", help="a file, the number of a fix, or `off` after watch")
+    @argument("name", nargs="?", default="", help="a file or folder, the number of a fix, or `off` after watch")
     @argument("--cpu", action="store_true", help="rerun with CUDA mapped to the CPU")
     @argument("--network", action="store_true", help="let this one rerun use the network")
     @argument("--sanitizer", action="store_true", help="rerun under compute-sanitizer")
@@ -90,7 +90,7 @@ class NbDiagMagics(Magics):
             "rerun": lambda: self._rerun(cpu=options.cpu, network=options.network, sanitizer=options.sanitizer),
             "apply": lambda: self._apply(name),
             "try": lambda: self._try(name),
-            "recover": lambda: self._keeping(lambda: self._session.recovery.recover(options.force)),
+            "recover": lambda: self._recover(name, options.force),
             "restart": lambda: self._keeping(self._session.recovery.restart),
             "free": self._free,
             "env": self._env,
@@ -180,6 +180,12 @@ class NbDiagMagics(Magics):
         if not ((number or "1").isdecimal() and 1 <= int(number or "1") <= len(fixes)):
             raise UsageError(f"there is no fix {number or 1}; the last diagnosis has {len(fixes)}")
         return fixes[int(number or "1") - 1]
+
+    def _recover(self, folder: str, is_forced: bool) -> None:
+        if folder:
+            self._keeping(lambda: self._session.recovery.recover_from(Path(folder), is_forced))
+        else:
+            self._keeping(lambda: self._session.recovery.recover(is_forced))
 
     def _keeping(self, action: Callable[[], Text]) -> None:
         with boundary():

@@ -12,9 +12,10 @@ from IPython.display import display
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.rerun import Rerun
 from nbdiag.model.text import joined, tr
+from nbdiag.notebook.keeping.unattended import is_unattended
 from nbdiag.notebook.ui.button_row import Button, ButtonRow
 from nbdiag.views import html, plain
-from nbdiag.views.page import Page, clean, fresh_run_page, page_of
+from nbdiag.views.page import Page, after_restart, clean, fresh_run_page, page_of
 
 if TYPE_CHECKING:
     from nbdiag.notebook.session import Session
@@ -29,21 +30,25 @@ class Panel:
         self._in_terminal = not session.can_redraw
         self._id, self._edition = f"nbd-{uuid.uuid4().hex[:12]}", 0
         self._announced = False
+        self._is_unattended = is_unattended(session.shell)
         self._row: ButtonRow | None = None
+        self._page: Page | None = None  # as it was last drawn, with buttons
+
+    @property
+    def reassures(self) -> bool:
+        return self._page is not None and not self._page.restart_needed
 
     def preview(self, diagnosis: Diagnosis) -> None:
-        """What the text alone says, while the probes run. A terminal waits for those."""
-        if not self._in_terminal:
+        """What the text alone says, while the probes run. A terminal and a log wait for those."""
+        if not self._in_terminal and not self._is_unattended:
             self._display(page_of(replace(diagnosis, language=self.language)))
 
     def show(self, diagnosis: Diagnosis, buttons: Sequence[Button]) -> None:
         page = page_of(replace(diagnosis, language=self.language, follow_on=self._follow_on))
         if page.running and not self._in_terminal:
             page = replace(page, status=joined([page.status, _IF_FROZEN])[self.language])
-        self._draw(page)
         # No click is served during a rerun. The buttons stay as they are, so that the one pressed keeps the focus.
-        if self._row is not None and not page.running:
-            self._row.set_buttons(buttons, self.language)
+        self._draw(page, None if page.running else buttons)
 
     def show_fresh_run(self, rerun: Rerun) -> None:
         context = self._session.context
@@ -57,10 +62,23 @@ class Panel:
         if self._row is not None:
             self._row.close()
 
-    def _draw(self, page: Page) -> None:
-        if not self._in_terminal:
-            markup = self._display(page)
-            self._row = self._row or ButtonRow()
+    def retire(self) -> None:
+        """The kernel is about to replace its process."""
+        if self._page is not None and self._row is not None:
+            self._draw(after_restart(self._page))
+            self._row.retire()
+
+    def _draw(self, page: Page, buttons: Sequence[Button] | None = None) -> None:
+        if self._is_unattended:
+            if not page.running:  # A log shows an output as it first came, and nobody is there to press a button.
+                self._display(page)
+        elif not self._in_terminal:
+            markup, self._page = self._display(page), page
+            if self._row is None:
+                self._row = ButtonRow(lambda display_id, press: self._session.recovery.from_button(display_id, press))
+                self._session.panels.append(self)
+            if buttons is not None:
+                self._row.set_buttons(buttons, self.language)
             self._row.set_copy(markup, self._id, f"{self._id}-{self._edition}", self.language)
         elif not page.running:
             print(plain.render(page))

@@ -136,7 +136,8 @@ def test_a_harmless_warning_is_noted_once_and_never_outranks_an_error(start_kern
     kernel = start_kernel()
     kernel.run(f"{warn}\nraise RuntimeError('CUDA error: invalid device ordinal')")
     assert kernel.answer()["cause"] == "invalid-device"
-    assert "harmless" in kernel.ok(warn).panel
+    (line,) = kernel.ok(warn).words.split("cache is full\n")[1].strip().splitlines()
+    assert line.startswith("nbdiag: This warning is harmless. Your input shapes vary")
     assert not kernel.ok(warn).displays
 
 
