@@ -65,11 +65,11 @@ def test_nbconverts_log_has_the_answer_though_it_writes_no_notebook(execute, sta
     assert "variables are intact" not in done.stderr
     report, command = where(done.stderr)
     assert "Failed here" in (folder / report).read_text()
-    later = start_kernel(load=False, JPY_SESSION_NAME="run.ipynb", TMPDIR=str(tmp_path))
+    later = start_kernel(load=False, JPY_SESSION_NAME="run.ipynb", KAGGLE_KERNEL_RUN_TYPE="Batch", TMPDIR=str(tmp_path))
     assert "saved its variables" in later.ok("%load_ext nbdiag").text
     (folder / "training.pt").touch()
     assert "No earlier kernel has left" in later.ok("%nbdiag recover .").words
-    later.ok(command)
+    assert "The report is" not in later.ok(command).text  # That failure is not this run's.
     assert later.evaluate("scores") == [1, 2]
 
 

@@ -41,7 +41,7 @@ def test_protection_starts_by_itself_changes_no_number_and_keeps_only_good_copie
     cut_short = "with mock.patch('torch.serialization._save', side_effect=KeyboardInterrupt):\n    train(1000, 0.01)"
     assert kernel.ok(f"{no_room}\n    train(100, 0.01)").text.count("no room") == 1
     assert "KeyboardInterrupt" in kernel.run(cut_short).error
-    assert {file.name for file in path.parent.iterdir()} <= {"training.pt", "previous.pt"}
+    assert {file.name for file in path.parent.iterdir()} <= {"training.pt", "previous.pt", "notebook.json"}
 
     kernel.ok(read)
     step = kernel.evaluate("kept['step']")

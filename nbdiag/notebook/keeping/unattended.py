@@ -39,7 +39,8 @@ class UnattendedRun:
     def after_cell(self, error: BaseException | None) -> None:
         session, lines = self._session, []
         failure = session.last_failure()
-        if failure in self._logged:
+        # One that came with recovered variables has no panel here, and is in the earlier run's log.
+        if failure is not None and (failure in self._logged or not failure.panel.is_shown):
             failure = None
         if failure is not None:
             self._logged.append(failure)

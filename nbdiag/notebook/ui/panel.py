@@ -35,6 +35,10 @@ class Panel:
         self._page: Page | None = None  # as it was last drawn, with buttons
 
     @property
+    def is_shown(self) -> bool:
+        return self._edition > 0
+
+    @property
     def reassures(self) -> bool:
         return self._page is not None and not self._page.restart_needed
 

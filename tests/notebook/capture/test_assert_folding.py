@@ -1,6 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nbdiag
 from nbdiag.notebook.capture.assert_folding import AssertFolder
 
 
@@ -22,6 +23,11 @@ def test_each_assert_becomes_one_line_wherever_a_later_read_ends():
 @given(st.lists(st.binary(max_size=9) | st.sampled_from([b"\n", b"\r", b"] Assertion `x` failed.\n"])))
 def test_other_output_passes_at_once_and_unchanged(pieces):
     assert list(map(AssertFolder().fold, pieces)) == pieces
+
+
+def test_a_folded_line_in_a_saved_output_still_tells_the_cause():
+    text = folded(*(line(thread, "t >= 0 && t < n_classes") for thread in range(3))).decode()
+    assert "[x3]" in text and nbdiag.explain(text).cause == "label-out-of-range"
 
 
 def test_a_progress_bar_does_not_wait_behind_an_assert():
