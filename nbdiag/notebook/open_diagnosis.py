@@ -37,7 +37,6 @@ class OpenDiagnosis:
         self.fresh_run: Rerun | None = None  # of a later `%%diagnose` cell, which no report mixes with this failure
         self._panels = [self.panel]
         self.cell_to_run = _cell_to_run(job, session.journal.cells)
-        self._is_shown = False  # in this kernel
         self._hazards_shown: frozenset[str] = frozenset()
 
     @property
@@ -59,8 +58,9 @@ class OpenDiagnosis:
 
     def mark_fixed(self, number: int) -> None:
         self.answer = replace(self.answer, diagnosis=replace(self.answer.diagnosis, fixed_by=number))
-        for panel in self._panels if self._is_shown and self.session.can_redraw else ():
-            self.draw(panel)
+        for panel in self._panels:
+            if panel.is_shown:
+                self.draw(panel)
 
     def rerunner(self, force: bool = False, **flags: bool) -> Rerunner | None:
         options = replace(options_of(self.session, **flags), accepted=None if force else self._hazards_shown)
@@ -103,7 +103,7 @@ class OpenDiagnosis:
 
     def show(self, answer: Answer) -> None:
         answer = replace(answer, diagnosis=self._with_next_step(answer.diagnosis))
-        self.answer, self.fresh_run, rerun, self._is_shown = answer, None, answer.diagnosis.rerun, True
+        self.answer, self.fresh_run, rerun = answer, None, answer.diagnosis.rerun
         self.session.diagnoses.make_current(self)
         if rerun.outcome == "offered":
             self._hazards_shown |= frozenset(rerun.hazards)
@@ -119,6 +119,11 @@ class OpenDiagnosis:
 
     def draw(self, panel: Panel) -> None:
         panel.show(self.diagnosis, buttons_for(self, panel))
+
+    def withdraw_reassurance(self) -> None:
+        for panel in self._panels:
+            if panel.reassures and self.diagnosis.restart_needed:
+                self.draw(panel)
 
     def close(self) -> None:
         for panel in self._panels:

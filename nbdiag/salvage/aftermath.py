@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nbdiag.salvage.census import Census
+from nbdiag.salvage.census import StorageCensus
 from nbdiag.salvage.handles import Handles
 from nbdiag.salvage.marks import Standstill
 
@@ -12,7 +12,7 @@ from nbdiag.salvage.marks import Standstill
 @dataclass(frozen=True)
 class Aftermath:
     handles: Handles | None
-    census: Census
+    census: StorageCensus
     standstill: Standstill
     first_suspect: int  # the first journal entry whose work the GPU was not seen to finish
     locals: Mapping[tuple[str, str], Any]  # by function and name, what the failing functions held of a training

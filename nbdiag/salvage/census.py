@@ -6,7 +6,7 @@ from typing import Any
 from nbdiag.training.holders import storage_id, weak_storage
 
 
-class Census:
+class StorageCensus:
     MOST = 5000  # tensors of one list or dict
 
     def __init__(self) -> None:

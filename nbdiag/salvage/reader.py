@@ -14,7 +14,7 @@ from nbdiag.salvage import driver
 _CHUNK = 16 << 20
 
 
-class _Reader:
+class _MemoryServer:
     def __init__(self) -> None:
         self._opened: dict[tuple[int, int], int] = {}  # by card and the owner's address, the address here
         self._downloads: dict[int, driver.Download] = {}
@@ -41,7 +41,7 @@ class _Reader:
 
 
 def main() -> None:
-    connection, reader = socket.socket(fileno=0), _Reader()
+    connection, reader = socket.socket(fileno=0), _MemoryServer()
     while True:
         message, descriptors, _, _ = socket.recv_fds(connection, 4096, 2)
         if not message:

@@ -1,5 +1,7 @@
 """Whether to restart, and what that costs, in words."""
 
+import re
+
 from nbdiag.formatting import cells, listed
 from nbdiag.model.diagnosis import Diagnosis
 from nbdiag.model.text import Text, tr
@@ -28,6 +30,9 @@ def notice(diagnosis: Diagnosis) -> tuple[Text, ...]:
         return (step,) if diagnosis.fix_may_restart else (step, tr("No restart is needed."))
     if diagnosis.restart_needed:
         return (DEAD, *promise)
+    if _fix_restarts(diagnosis):
+        gone = tr("That was the kernel before this one, and its variables are gone.")
+        return (gone,) if diagnosis.trigger == "death" else ()
     if diagnosis.trigger == "death":
         return (tr("That was the kernel before this one. Its variables are gone; no further restart is needed."),)
     if diagnosis.trigger == "command" or diagnosis.rerun.trial:
@@ -44,6 +49,15 @@ def _press_fix(diagnosis: Diagnosis) -> Text | None:
     if count == 1:
         return tr("Press Fix, or run `%nbdiag fix`. Then run cell {cell} again.", cell=cell)
     return tr("Press the Fix that you mean, or run `%nbdiag fix N`. Then run cell {cell} again.", cell=cell)
+
+
+def _fix_restarts(diagnosis: Diagnosis) -> bool:
+    """It goes by the words, since saved reports and causes that a library registers have nothing else."""
+    for fix in diagnosis.explanation.fixes:
+        words = [fix.advice.en, fix.code, fix.trial_note.en if fix.trial_note else ""]
+        if re.search(r"(?<!no )\brestart\b", " ".join(words), re.IGNORECASE):
+            return True
+    return False
 
 
 def losses(diagnosis: Diagnosis) -> tuple[Text, ...]:

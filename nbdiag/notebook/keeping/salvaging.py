@@ -14,7 +14,7 @@ from nbdiag.model.cell import Bookmark, Cell
 from nbdiag.notebook.capture.observer import ObservedCall, observed_by
 from nbdiag.patches import Patches
 from nbdiag.probes.cuda_context import cards_in_use, streams_finish, torch_on_gpu
-from nbdiag.salvage.census import Census
+from nbdiag.salvage.census import StorageCensus
 from nbdiag.training import holders
 from nbdiag.training.steps import StepCount, StepCounter
 from nbdiag.training.trained import TrainedWeights
@@ -46,7 +46,7 @@ class Salvage:
         self._handles: Handles | None = None
         self._marks: Marks | None = None
         self._aftermath: Aftermath | None = None
-        self._census, self._census_due = Census(), 0.0
+        self._census, self._census_due = StorageCensus(), 0.0
         self._allocations: list[int] = []  # on each card, at the last census
         self._first_suspect = 0
         self._is_closed = False
@@ -165,7 +165,7 @@ class Salvage:
         held = [
             (value, tensors)
             for value in (*found.values(), *stepping)
-            if (tensors := holders.tensors_in(value, Census.MOST))
+            if (tensors := holders.tensors_in(value, StorageCensus.MOST))
         ]
         if self._counter.steps_in_cell:
             named = {id(tensor) for _, tensors in held for tensor in tensors.values()}
