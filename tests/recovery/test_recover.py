@@ -152,7 +152,7 @@ def test_by_hand_from_keep_dir_failures_lose_nothing_and_foreign_files_need_the_
 
     failing = "from unittest import mock\nwith mock.patch({!r}, {}):\n    %nbdiag recover"
     told = kernel.ok(failing.format("nbdiag.snapshot.archive.write_memory", "side_effect=OSError('lost')")).words
-    assert "stays as it is" in told and not list(folder.glob("drive/*/*/*"))
+    assert "stays as it is" in told and [path.name for path in folder.glob("drive/*/*/*")] == ["notebook.json"]
     kernel.ok("import nbdiag.protection.folders as f, nbdiag.recovery.restart as r\nr.can_replace = lambda _: False")
     kernel.ok("f.room = lambda *_, **__: 1 << 20")
     assert "no room for large, so the kernel has not been restarted" in kernel.ok("%nbdiag recover").words
