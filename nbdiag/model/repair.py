@@ -15,7 +15,7 @@ from nbdiag.model.text import Text
 Family = Literal["range", "values", "device", "dtype", "memory", "shape", "domain"]
 """The kinds of mistake. A cause names one, and each fixer names those that it mends."""
 
-Digest = tuple[float, ...]
+TensorDigest = tuple[float, ...]
 """Of a tensor: its number of finite elements, then the norm and some projections of a sample of them."""
 
 LABELS, IDS = "nll_loss", "embedding"
@@ -70,7 +70,7 @@ class Batch:
     op: str
     limit: int
     values: tuple[int | None, ...]
-    rows: Digest = ()  # of what the model was given just before
+    rows: TensorDigest = ()  # of what the model was given just before
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,9 @@ class Measurements:
     special_ids: tuple[int, ...] = ()  # that a table, a config or a tokenizer sets aside, as for padding
     loader_labels: tuple[tuple[int, ...], ...] = ()  # the distinct labels of each loader, used or not
     saw_all_data: bool = True
-    digests: tuple[Digest, ...] = ()  # of outputs, losses, gradients and updated weights, in their order
-    variables: Mapping[str, Digest] = field(default_factory=dict)  # the arrays that the failing cell set
-    first_input: Digest = ()  # the floats that the first model was given
+    digests: tuple[TensorDigest, ...] = ()  # of outputs, losses, gradients and updated weights, in their order
+    variables: Mapping[str, TensorDigest] = field(default_factory=dict)  # the arrays that the failing cell set
+    first_input: TensorDigest = ()  # the floats that the first model was given
     input_shapes: tuple[tuple[int, ...], ...] = ()
     loss: float | None = None
     flaws: tuple[Text, ...] = ()

@@ -30,11 +30,11 @@ def main(scratch: Path, asked: ReplayRequest) -> None:
 
 
 def _replay(asked: ReplayRequest, channel: Channel, pinned: dict[str, str]) -> ReplayResult:
-    from nbdiag.repair.fork.watched_replay import NoGpuError, WatchedReplay
+    from nbdiag.repair.fork.watched_replay import GpuTakenError, WatchedReplay
 
     try:
         return WatchedReplay(asked, channel, pinned).result()
-    except NoGpuError as error:
+    except GpuTakenError as error:
         return ReplayResult("unable", trouble=str(error))
     except Exception as error:  # noqa: BLE001 - a fault of nbdiag's own is reported as that
         return ReplayResult("crashed", trouble=last_words(error))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from nbdiag.checks.intercept import Unobserved
-from nbdiag.model.repair import Digest
+from nbdiag.model.repair import TensorDigest
 from nbdiag.usercode.safe_inspect import is_readable, is_tensor
 
 _SAMPLED, _PROJECTIONS, _MOST_TENSORS = 1 << 14, 3, 512
 
 
-def digest(value: Any) -> Digest:
+def digest(value: Any) -> TensorDigest:
     """Of all the arrays in a value, whatever their device and dtype. It is empty if there are none."""
     arrays = list(arrays_of(value))[:_MOST_TENSORS]
     if not arrays:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nbdiag.checks.bounds import Bound
 from nbdiag.checks.intercept import Unobserved
-from nbdiag.model.repair import IDS, LABELS, Batch, Digest, Fed
+from nbdiag.model.repair import IDS, LABELS, Batch, Fed, TensorDigest
 from nbdiag.patches import Patches
 from nbdiag.usercode.safe_inspect import is_readable, is_tensor
 
@@ -21,7 +21,7 @@ class FedValues:
     def __init__(
         self,
         torch: Any,
-        rows: Callable[[], Digest],
+        rows: Callable[[], TensorDigest],
         goes_on_past: Callable[[BaseException], bool],
         on_progress: Callable[[], None],
     ) -> None:

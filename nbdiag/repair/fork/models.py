@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nbdiag.model.repair import Digest, IdleLayer
+from nbdiag.model.repair import IdleLayer, TensorDigest
 from nbdiag.patches import Patches
 from nbdiag.repair.fork.digests import arrays_of, digest
 from nbdiag.usercode.safe_inspect import is_module
@@ -32,8 +32,8 @@ class ModelWatch:
         self.on_cpu: set[str] = set()
         self.input_shapes: set[tuple[int, ...]] = set()
         self.input_shape: tuple[int, ...] = ()
-        self.first_input: Digest = ()
-        self.last_input: Digest = ()
+        self.first_input: TensorDigest = ()
+        self.last_input: TensorDigest = ()
         self._namespace, self._is_the_users, self._on_output = namespace, is_the_users, on_output
         self._thread = threading.get_ident()
         self._running: list[Any] = []

@@ -13,7 +13,7 @@ from nbdiag.usercode.safe_inspect import is_tensor
 Conversion = Callable[[Any], Any]
 
 
-class Reference:
+class ReferenceRun:
     def __init__(self, torch: Any) -> None:
         self.moved_weights: set[int] = set()  # by address
         self._torch = torch

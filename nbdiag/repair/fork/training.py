@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from nbdiag.checks.intercept import Unobserved
-from nbdiag.model.repair import Digest
+from nbdiag.model.repair import TensorDigest
 from nbdiag.model.text import Text, tr
 from nbdiag.patches import Patches
 from nbdiag.protection.divergence import are_finite, trained_by
@@ -22,7 +22,7 @@ _FIRST_STEPS = 4  # of each optimizer, which are looked at closely. What they do
 class TrainingWatch:
     def __init__(self, torch: Any, weight_names: Mapping[int, str], on_progress: Callable[[], None]) -> None:
         self.listens = True
-        self.digests: list[Digest] = []
+        self.digests: list[TensorDigest] = []
         self.position = 0  # how many digests there would be without a limit
         self.loss: float | None = None
         self.gradients: dict[str, bool] = {}

@@ -36,7 +36,7 @@ from nbdiag.repair.fork.loaders import Loaders, labels_of
 from nbdiag.repair.fork.models import ModelWatch, models_in
 from nbdiag.repair.fork.peak import CountedPeak, measure_on_gpu
 from nbdiag.repair.fork.readers import readers
-from nbdiag.repair.fork.reference import Reference
+from nbdiag.repair.fork.reference import ReferenceRun
 from nbdiag.repair.fork.run import ObservedRun
 from nbdiag.repair.fork.training import TrainingWatch
 from nbdiag.repair.replay_request import ReplayRequest
@@ -48,7 +48,7 @@ _BATCHES_FOR_A_PEAK = 3  # The optimizer has its state from the second on.
 _TOKENIZER = "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"
 
 
-class NoGpuError(Exception):
+class GpuTakenError(Exception):
     """The GPU has no room for another process, or is the kernel's alone."""
 
 
@@ -63,7 +63,7 @@ class WatchedReplay(EditedReplay):
         try:
             super().__init__(asked, channel, pinned)
         except RuntimeError as error:
-            raise NoGpuError(last_words(error)) from None
+            raise GpuTakenError(last_words(error)) from None
         self._torch, self._plan = torch, asked.request.plan or Plan(())
         self._observed: ObservedRun | None = None
         self._error: FirstError | None = None
@@ -76,7 +76,7 @@ class WatchedReplay(EditedReplay):
         self.fed = FedValues(torch, lambda: self.models.last_input, self._goes_on_past, self._on_progress)
         self.models = ModelWatch(torch, self.namespace, self.is_the_users, self._on_output)
         self.training = TrainingWatch(torch, self.models.weight_names, self._on_progress)
-        self.reference = Reference(torch)
+        self.reference = ReferenceRun(torch)
         is_about_data = self.goal.family in ("range", "values", "domain")
         self.loaders = Loaders(torch) if is_about_data else None
         if is_about_data:

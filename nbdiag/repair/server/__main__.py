@@ -17,7 +17,7 @@ from nbdiag.child.start import end_with_parent
 from nbdiag.model.messages import ORDER, Report
 from nbdiag.model.repair import Repair
 from nbdiag.repair.server.replays import CAN_FORK, Replays, fork
-from nbdiag.repair.server.search import Search
+from nbdiag.repair.server.search import FixSearch
 from nbdiag.rerun.preload import import_all
 
 
@@ -40,7 +40,7 @@ def main(scratch: Path) -> None:
     channel.send(Report(importing=False))
     replays, known = Replays(replace(request, pinned=first.pinned), goal, channel, starting), Repair("running")
     try:
-        for known in Search(replays).repairs():
+        for known in FixSearch(replays).repairs():
             channel.send(Report(repair=known))
     except Exception as error:  # noqa: BLE001 - nobody reads this process's output, and the user is to hear of it
         channel.send(Report(repair=replace(known, state="finished", crash=last_words(error))))

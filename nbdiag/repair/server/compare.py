@@ -1,13 +1,13 @@
 """Whether a trial gave the reference's numbers. Nothing else makes an edit safe."""
 
-from nbdiag.model.repair import Digest, ReplayResult
+from nbdiag.model.repair import ReplayResult, TensorDigest
 
 # Both replays run the same kernels on one card, so they differ by the order of atomic sums, about 1e-6 of the norm.
 TOLERANCE = 1e-4
 _FEWEST_AFTER = 3  # digests beyond the error that a trial which was cut has to be compared on
 
 
-def are_equal(one: Digest, other: Digest) -> bool:
+def are_equal(one: TensorDigest, other: TensorDigest) -> bool:
     if one[:1] != other[:1]:
         return False
     allowed = TOLERANCE * max(one[1:2] + other[1:2], default=0)

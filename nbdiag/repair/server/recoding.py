@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from nbdiag.model.repair import IDS, LABELS, Batch, Fed, Measurements
 from nbdiag.repair.server.compare import are_equal
 
-Value = int | None  # None is what a loss ignores
+FedValue = int | None  # None is what a loss ignores
 
 
 @dataclass
 class Recoding:
     """For the losses or tables of one width."""
 
-    became: dict[Value, set[Value]] = field(default_factory=lambda: defaultdict(set))
+    became: dict[FedValue, set[FedValue]] = field(default_factory=lambda: defaultdict(set))
     is_paired: bool = True  # False where rows were drawn anew, dropped or cut, so that nothing can be told
     new_limit: int = 0
 
     @property
-    def changes(self) -> dict[Value, set[Value]]:
+    def changes(self) -> dict[FedValue, set[FedValue]]:
         return {old: new for old, new in self.became.items() if new != {old}} if self.is_paired else {}
 
     def merged(self) -> dict[int, list[int]]:
@@ -48,7 +48,7 @@ def _batches(measured: Measurements, op: str) -> list[Batch]:
 
 
 def _recoding(pairs: list[tuple[Batch, Batch]]) -> Recoding:
-    recoding, kept = Recoding(new_limit=pairs[0][1].limit), set[Value]()
+    recoding, kept = Recoding(new_limit=pairs[0][1].limit), set[FedValue]()
     for old, new in pairs:
         if old.values == new.values:
             kept.update(old.values)

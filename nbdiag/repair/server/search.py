@@ -22,7 +22,7 @@ _LARGEST_ON_CPU = 1 << 29  # bytes of weights. A larger model would spend the bu
 _SHOWN_BY_CPU = ("range", "values", "shape", "domain")
 
 
-class Search:
+class FixSearch:
     def __init__(self, replay: Replays) -> None:
         cells = replay.request.cells
         failed_before = (cell.count for cell in cells[:-1] if cell.source == cells[-1].source and cell.outcome != "ok")

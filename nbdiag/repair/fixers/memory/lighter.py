@@ -121,16 +121,18 @@ def checkpoint_gradients(run: ObservedRun) -> Iterator[Candidate]:
 
 @fixer("memory", rank=41, given=in_training)
 def mixed_precision(run: ObservedRun) -> Iterator[Candidate]:
-    """In `bfloat16`, which needs no scaler. On the CPU its saving cannot be measured."""
+    """`float16` needs a scaler, which only a library's loop has. On the CPU the saving cannot be measured."""
     assert run.goal.memory is not None
-    if run.on_cpu or not run.goal.memory.work.full_precision or not sys.modules["torch"].cuda.is_bf16_supported():
+    if run.on_cpu or not run.goal.memory.work.full_precision:
         return
-    advice = tr("If less precision will do, keep the batch, and compute in `bfloat16`.")
+    has_bfloat16 = sys.modules["torch"].cuda.is_bf16_supported(including_emulation=False)
+    half = "bf16" if has_bfloat16 else "fp16"
+    advice = tr("If less precision will do, keep the batch, and compute in half precision.")
     if trainer := lightning_trainer(run):
-        yield from with_option(run, trainer, "precision", '"bf16-mixed"', advice)
+        yield from with_option(run, trainer, "precision", edits.literal(half.removeprefix("fp") + "-mixed"), advice)
     elif "training_step" in run.functions:
-        yield from with_option(run, training_arguments(run), "bf16", "True", advice)
-    elif (call := model_call(run)) and (torch := run.spelling("torch", call)):
+        yield from with_option(run, training_arguments(run), half, "True", advice)
+    elif has_bfloat16 and (call := model_call(run)) and (torch := run.spelling("torch", call)):
         first, document = run.statement(call), run.document(call)
         body = getattr(run.parent(first), "body", [])
         later = body[body.index(first) :] if first in body else []
