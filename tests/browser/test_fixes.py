@@ -20,10 +20,10 @@ def test_a_tried_fix_is_copied_or_applied_and_the_mended_notebook_runs(lab):
     for index in range(3):
         lab.run(index)
     panel, mended = lab.panel(2), DATA.replace('* 4, device="cuda")', '* 4, device="cuda") - 1')
-    expect(panel.locator(".nbd-tried")).to_contain_text("cell 3 then ran to its end")
-    expect(panel.locator(".nbd-new")).to_contain_text(mended.split("\n")[2])
+    expect(panel.locator(".nbd-tried").first).to_contain_text("cell 3 then ran to its end")
+    expect(panel.locator(".nbd-new").first).to_contain_text(mended.split("\n")[2])
     assert panel.bounding_box()["height"] < 480  # what a laptop's screen shows of a notebook
-    lab.button(2, "Copy").click()
+    lab.button(2, "Copy").first.click()
     assert lab.page.evaluate("navigator.clipboard.readText()").strip() == mended
 
     lab.run(3)

@@ -129,7 +129,8 @@ def test_the_stray_is_named_with_the_line_that_made_it(notebook, case):
     assert (answer["cause"], answer["facts"].get("reason")) == ("device-mismatch", why)
     assert name in (None, answer["facts"]["name"])
     assert answer["origin"]["source"].startswith(origin) if origin else answer["origin"] is None
-    assert notebook.fix() == ""
+    # With no trial, the only edit moves the stray on the line that failed.
+    assert notebook.fix().strip() in ("", answer["location"]["source"].replace(f"{name})", f"{name}.cuda())"))
     notebook.check_renamed()
 
 
