@@ -12,7 +12,7 @@ from pathlib import Path
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Asking the driver would leave CUDA unusable in a fork.
 os.environ["USE_HUB_KERNELS"] = "0"  # transformers would ask the Hub for optional GPU kernels.

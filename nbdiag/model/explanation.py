@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nbdiag.model.edit import Edit, EditedSource
-from nbdiag.model.place import Location
+from nbdiag.model.place import Edit, EditedSource, Location
 from nbdiag.model.text import Text
 
 Confidence = Literal["confirmed", "likely", "possible"]

@@ -1,7 +1,7 @@
-"""Places in the user's code."""
+"""Places in the user's code, and edits of it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CodeType
 
@@ -54,3 +54,36 @@ def is_installed(path: str) -> bool:
 def is_generated(path: str) -> bool:
     """Whether a library wrote or downloaded the file, so that no edit of the user's belongs in it."""
     return bool(_GENERATED.search("/" + path.replace("\\", "/")))
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`new` replaces the whole lines `old`, which stand from `line` on in a cell or a file."""
+
+    cell: int | None
+    file: str | None
+    line: int
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class EditedSource:
+    """A cell's whole text with a fix's edits made, or the checksum that a file had before them."""
+
+    cell: int | None
+    file: str | None
+    text: str = ""
+    checksum: int | None = None
+
+
+def applied(text: str, edits: Iterable[Edit]) -> str:
+    """`text` with the edits made. Raises LookupError if the lines that one replaces are not there."""
+    lines = text.split("\n")
+    for edit in sorted(edits, key=lambda edit: -edit.line):
+        old = edit.old.split("\n")
+        span = slice(edit.line - 1, edit.line - 1 + len(old))
+        if lines[span] != old:
+            raise LookupError(f"line {edit.line} is no longer {old[0]!r}")
+        lines[span] = [edit.new]
+    return "\n".join(lines)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nbdiag.model.diagnosis import TrialState
-from nbdiag.model.edit import Edit
 from nbdiag.model.explanation import Fix
 from nbdiag.model.fault import BadOperand, NanOrigin
 from nbdiag.model.memory import Memory
-from nbdiag.model.place import Location
+from nbdiag.model.place import Edit, Location
 from nbdiag.model.text import Text
 
 Family = Literal["range", "values", "device", "dtype", "memory", "shape", "domain"]

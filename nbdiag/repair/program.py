@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nbdiag.model.cell import Cell
-from nbdiag.model.edit import Edit, EditedSource, applied
-from nbdiag.model.place import Location
+from nbdiag.model.place import Edit, EditedSource, Location, applied
 from nbdiag.usercode.checksum import checksum_of
 
 Home = int | str  # a cell's count, or a file's path

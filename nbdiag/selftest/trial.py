@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 from nbdiag.selftest.faults import BAD_LABEL, MENDED, READABLE, RECOVERED, SETUP, TRAINING, StagedFault
 
 _SECONDS = 400

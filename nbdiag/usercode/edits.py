@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 from nbdiag.usercode.document import Document
 
 Position = tuple[int, int]  # a line from 1, and an offset in its UTF-8 bytes, as in the syntax tree

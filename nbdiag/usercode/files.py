@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from nbdiag.model.edit import Edit
+from nbdiag.model.place import Edit
 
 
 def edited(content: bytes, edits: Iterable[Edit]) -> bytes:

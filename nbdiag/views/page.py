@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 from nbdiag.formatting import size
 from nbdiag.model.diagnosis import Diagnosis
-from nbdiag.model.edit import Edit
 from nbdiag.model.explanation import Mark
-from nbdiag.model.place import Location, is_installed
+from nbdiag.model.place import Edit, Location, is_installed
 from nbdiag.model.rerun import Rerun
 from nbdiag.model.text import Language, Text, code, joined, tr, verbatim
 from nbdiag.views import rerun_status, restart, trial_status

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nbdiag.model.edit import Edit
+from nbdiag.model.place import Edit
 from nbdiag.usercode import files
 
 TRIALS = "%config NbDiag.try_budget = 200"

@@ -1,6 +1,6 @@
 import pytest
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 from tests.repair.test_fixers import EXAMPLES
 from tests.repair.verdicts import verdict_on
 from tests.test_acceptance import bare, check_wording, forked

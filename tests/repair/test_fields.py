@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 
 pytestmark = [pytest.mark.gpu, pytest.mark.forked(reruns=True)]
 

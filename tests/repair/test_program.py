@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbdiag.model.cell import Cell
-from nbdiag.model.edit import Edit, applied
+from nbdiag.model.place import Edit, applied
 from nbdiag.repair.fork.instrument import RECORD, instrumented
 from nbdiag.repair.program import Program
 from nbdiag.repair.server.repeats import repeats

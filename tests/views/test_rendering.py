@@ -12,9 +12,8 @@ from markdown_it import MarkdownIt
 
 from nbdiag import formatting
 from nbdiag.model import rerun
-from nbdiag.model.edit import Edit
 from nbdiag.model.explanation import Fix, Mark
-from nbdiag.model.place import Location
+from nbdiag.model.place import Edit, Location
 from nbdiag.model.text import tr, verbatim
 from nbdiag.views import html, markdown, plain
 from nbdiag.views.page import page_of

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 
-from nbdiag.model.edit import applied
+from nbdiag.model.place import applied
 from nbdiag.usercode.document import Document
 from nbdiag.usercode.edits import edits_of, surround
 

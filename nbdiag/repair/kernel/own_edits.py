@@ -8,7 +8,7 @@ from typing import Any
 
 from nbdiag.model.cell import Cell
 from nbdiag.model.codec import decode
-from nbdiag.model.edit import Edit
+from nbdiag.model.place import Edit
 from nbdiag.repair.program import Program
 
 _SHAPE = "each edit is a dict with `cell` or `file`, and with `line`, `old` and `new`"

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from nbdiag.formatting import listed, size
-from nbdiag.model.edit import Edit
-from nbdiag.model.place import Location
+from nbdiag.model.place import Edit, Location
 from nbdiag.model.repair import IDS, LABELS, FirstError, Goal, Measurements, ReplayResult, op_of
 from nbdiag.model.text import Text, code, joined, tr, tr_plural
 from nbdiag.repair import room

@@ -102,7 +102,7 @@ def test_force_starts_a_rerun_that_the_isolation_cannot_hold(start_kernel, folde
 def test_after_a_fault_later_errors_point_back_and_a_fix_can_be_tried_before_restarting(kernel, folder, run_script):
     kernel.ok(TABLE)
     stock = kernel.run(BAD_LOOKUP).panel
-    assert "On the GPU, and unreadable now" in stock and "run cells 1–3 again" in stock
+    assert "It brings back table" in stock and "run cells 1–3 again" in stock
     first = kernel.answer()
 
     follow_on = kernel.run("table = torch.nn.Embedding(100, 4).cuda()\nedited = True")
