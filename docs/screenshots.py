@@ -4,17 +4,18 @@ With a folder, it writes every theme, width and language there, for a look at th
 """
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
-import tomllib
+import nbformat
 from playwright.sync_api import expect
 
 from tests.browser.lab import Lab, open_lab
 
 DOCS = Path(__file__).parent
-CASE = DOCS.parent / "tests" / "acceptance" / "repairs" / "stars-in-both-splits.toml"
+QUICK_START = DOCS.parent / "notebooks" / "quickstart.ipynb"
 
 
 def shoot(lab: Lab, index: int, path: Path) -> None:
@@ -28,10 +29,9 @@ def shoot(lab: Lab, index: int, path: Path) -> None:
 
 
 def main(gallery: Path | None) -> None:
-    cells = [
-        "%load_ext nbdiag\n%config NbDiag.try_budget = 200",
-        *tomllib.loads(CASE.read_text(encoding="utf-8"))["cells"],
-    ]
+    notebook = nbformat.read(QUICK_START, as_version=4)
+    cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"][:3]
+    cells[0] += "\n%config NbDiag.try_budget = 200"
     last = len(cells) - 1
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "project")
@@ -45,10 +45,16 @@ def main(gallery: Path | None) -> None:
             lab.button(last, "中文").click()
             expect(lab.panel(last)).to_contain_text("重启")
             shoot(lab, last, (gallery or DOCS) / "panel-zh.png")
-            if gallery:
+            if not gallery:
+                lab.press(last, "English")
+                lab.press(last, re.compile(r"^Fix( 1)?$"))
+                expect(lab.cell(last)).to_contain_text("Now run cell")
+                lab.run(last)
+                lab.cell(last).screenshot(path=DOCS / "going-on.png")
+            else:
                 lab.theme("Dark")
                 shoot(lab, last, gallery / "dark-zh.png")
-                lab.button(last, "English").click()
+                lab.press(last, "English")
                 lab.page.set_viewport_size({"width": 720, "height": 1400})
                 shoot(lab, last, gallery / "dark-narrow.png")
 
