@@ -15,6 +15,7 @@ from nbdiag.protection.notebook_identity import OWNER, NotebookIdentity, digest
 
 KEPT_SECONDS, KEPT_BYTES = 3 * 24 * 3600, 20 << 30  # of the temporary folders that ended kernels have left
 _SPARE_BYTES = 1 << 30
+_COLAB_DRIVE = Path("/content/drive")
 COPY, PREVIOUS_COPY = "training.pt", "previous.pt"
 BEFORE_FIX = "before-fix-{}.pt"  # as a copy, the training of a model that a fix builds again
 SNAPSHOT = "variables.pickle"  # It gets this name last, so a folder that has it is whole.
@@ -29,11 +30,13 @@ class KeptFolders:
         self._loaded: set[Path] = set()  # Those of ended kernels, of which this one has loaded everything.
 
     def own(self) -> Path:
-        """In `keep_dir` if that is set. Only its last part is made: the rest may be a drive that is not mounted yet."""
+        """In `keep_dir` if that is set."""
         if (chosen := self.keep_dir()) is None:
             return self.private()
-        chosen.mkdir(exist_ok=True)
-        _within(chosen).mkdir(exist_ok=True)
+        if chosen.is_relative_to(_COLAB_DRIVE) and not _COLAB_DRIVE.is_dir():
+            # A folder made there would go with the machine, and would keep Drive from being mounted.
+            raise OSError(f"Drive is not mounted at {_COLAB_DRIVE}")
+        _within(chosen).mkdir(parents=True, exist_ok=True)
         return self._in(_within(chosen))
 
     def private(self) -> Path:

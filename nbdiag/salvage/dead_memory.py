@@ -48,7 +48,10 @@ class DeadMemory:
             if_it_fails.callback(self.close)
             for pattern in handles.patterns.values():
                 self._check(pattern, handles.pattern)
-            segments = [*handles.segments, *expandable_pages(sys.modules["torch"])]
+            try:
+                segments = [*handles.segments, *expandable_pages(sys.modules["torch"])]
+            except RuntimeError:  # Another allocator, such as cudaMallocAsync, does not list its segments.
+                raise UnreadableError("no-ipc") from None
             self._segments = sorted((each for each in segments if each.card in handles.patterns), key=_place)
             if_it_fails.pop_all()
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from nbdiag.model.cell import Bookmark, Cell
 from nbdiag.notebook.capture.observer import ObservedCall, observed_by
 from nbdiag.patches import Patches
-from nbdiag.probes.cuda_context import cards_in_use, streams_finish, torch_on_gpu
+from nbdiag.probes.cuda_context import cards_in_use, is_dead, streams_finish, torch_on_gpu
 from nbdiag.salvage.census import StorageCensus
 from nbdiag.training import holders
 from nbdiag.training.steps import StepCount, StepCounter
@@ -78,6 +78,8 @@ class Salvage:
         try:
             has_finished = streams_finish(torch, _WAIT_SECONDS)
         except RuntimeError as fault:
+            if "captur" in str(fault) or not is_dead():  # The cell has left the capture of a CUDA graph open.
+                return None
             self._note_death(_training_locals(error, cells, self._namespace), str(fault))
             return fault.with_traceback(None)
         allocations = [

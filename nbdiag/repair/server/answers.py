@@ -89,6 +89,6 @@ def ran_again(repeat: Repeat) -> Repair:
 def not_reloaded(files: Sequence[str]) -> Repair:
     names = listed([Path(file).name for file in files])
     found = tr("{names} changed after the kernel had imported it, so the kernel still runs the old code.", names=names)
-    advice = tr("The code needs no edit. Restart the kernel, or reload the module and run the cells that use it.")
+    advice = tr("The code needs no edit. `%nbdiag restart` reads the module again. Then run the cells that use it.")
     note = tr("Tried: with the file as it is now, the error did not come.")
     return Repair("finished", None, (found,), (Fix(advice, trial="passed", trial_note=note),))
