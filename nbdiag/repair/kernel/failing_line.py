@@ -23,7 +23,8 @@ def fix_without_trial(family: Family | None, site: CodeSite, cells: Sequence[Cel
     cell = next((one for one in reversed(cells) if place and one.count == place.cell), None)
     if family not in ("device", "dtype") or place is None or cell is None or not isinstance(running, ast.Call):
         return None
-    if not is_module(model := site.look_up(running.func)):
+    # Inside a model, its caller is the one to mend.
+    if site.arguments[:1] == ("self",) or not is_module(model := site.look_up(running.func)):
         return None
     weights = _weights(model)
     document = Document(cell.source, cell.count)
