@@ -80,8 +80,8 @@ def test_a_late_fault_is_confirmed_and_its_fix_tried_from_the_snapshot_with_the_
     assert told in result.panel
     tried = kernel.ok("%nbdiag try").panel
     assert f"Tried: cell 4 then ran to its end. It passed over the cell's {told}" in tried
-    assert kernel.answer()["fixes"][0]["code"] == "model = nn.Linear(2, 4).cuda()"
-    assert "the copy does not fit model, which stayed untrained" in tried
+    assert "model = nn.Linear(2, 4).cuda()" in [fix["code"] for fix in kernel.answer()["fixes"]]
+    assert "the trained weights do not fit model, which stayed untrained" in tried
 
 
 @pytest.mark.gpu

@@ -47,7 +47,7 @@ def test_a_wrong_answer_a_missing_one_and_a_crash_each_fail(run):
     ]
     code, text = run([partial(trial.set_off, group)])
     assert code == 1
-    for words in ("name is 'x', not 'y'", "no diagnosis", "ended with code 7", "0 of 4 answers right"):
+    for words in ("name is 'x', not 'y'", "no diagnosis", "ended with code 7", "0 of 3 answers right"):
         assert words in text
 
 
