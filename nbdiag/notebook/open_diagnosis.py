@@ -23,6 +23,7 @@ from nbdiag.notebook.ui.panel import Panel
 from nbdiag.rerun.job import Job, RerunOptions
 
 if TYPE_CHECKING:
+    from nbdiag.notebook.fixing.fix import Consequences
     from nbdiag.notebook.session import Session
     from nbdiag.repair.kernel.trials import Trials
     from nbdiag.rerun.process import Forker
@@ -37,6 +38,7 @@ class OpenDiagnosis:
         self.fresh_run: Rerun | None = None  # of a later `%%diagnose` cell, which no report mixes with this failure
         self._panels = [self.panel]
         self.cell_to_run = _cell_to_run(job, session.journal.cells)
+        self._consequences: dict[object, Consequences] = {}
         self._hazards_shown: frozenset[str] = frozenset()
 
     @property
@@ -135,7 +137,10 @@ class OpenDiagnosis:
         from nbdiag.notebook.fixing.fix import with_next_step
 
         with contained():  # A notebook that defeats the analysis still gets its diff.
-            return replace(with_next_step(self.session, diagnosis, self.failed_entry), cell_to_run=self.cell_to_run)
+            return replace(
+                with_next_step(self.session, diagnosis, self.failed_entry, self._consequences),
+                cell_to_run=self.cell_to_run,
+            )
         return diagnosis
 
     def _new_panel(self, follow_on: bool = False) -> Panel:

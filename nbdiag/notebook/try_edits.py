@@ -31,7 +31,7 @@ def try_edits(session: Session | None, given: Iterable[Mapping[str, Any]]) -> di
     fix = repair.fixes[0] if repair and repair.fixes else None
     effects = _reasons(repair)
     if fix is not None:
-        effects = (*fix.effects, *with_consequences(session, fix, failure.failed_entry)[0].consequences)
+        effects = (*fix.effects, *with_consequences(session, fix, failure.failed_entry)[0])
     return {
         "trial": "passed" if fix else "failed",
         "applicability": fix.applicability if fix else None,

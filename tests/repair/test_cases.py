@@ -21,6 +21,12 @@ else:
 CASES = sorted(
     Path(os.environ.get("REPAIR_CASES", Path(__file__).parents[1] / "acceptance" / "repairs")).glob("*.toml")
 )
+# One for each family of edits, for a script and a module, and for each library.
+ON_BOTH_STACKS = {
+    *("batch-and-labels-not-moved", "batch-size-constant", "float64-inside-the-call", "missing-feature"),
+    *("names-in-a-list", "threshold-on-probabilities", "linear-of-the-wrong-width", "script-pads-labels"),
+    *("plain-list-in-a-module", "pad-token-under-lora", "lightning-char-lstm", "adversarial-autoencoder-step"),
+}
 LOAD = "%load_ext nbdiag\n%config NbDiag.try_budget = 200"
 # IPython 7 cannot load autoreload on Python 3.13, and a run from the top has no use for it.
 UNNEEDED = re.compile("%.*(nbdiag|diagnose|autoreload)")
@@ -31,7 +37,8 @@ SPY = f"import math, runpy\nspy = runpy.run_path({str(Path(__file__).with_name('
 def marked(path):
     text = path.read_text(encoding="utf-8")
     needs = pytest.mark.emulated if "EMU_GPU_MB" in text else pytest.mark.gpu
-    return pytest.param(path, id=path.stem, marks=[needs, forked(text, reruns=True)])
+    stacks = [] if path.stem in ON_BOTH_STACKS else [pytest.mark.one_stack]
+    return pytest.param(path, id=path.stem, marks=[needs, forked(text, reruns=True), *stacks])
 
 
 def trouble_after(case, fix, start_kernel, folder):

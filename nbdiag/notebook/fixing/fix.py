@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from nbdiag.notebook.open_diagnosis import OpenDiagnosis
     from nbdiag.notebook.session import Session
 
+Consequences = tuple[tuple[Text, ...], bool]
+"""What `%nbdiag fix` would do to the training and would run again, and whether it would restart for a module."""
+
 
 @dataclass(frozen=True)
 class ChosenFix:
@@ -38,20 +41,25 @@ class ChosenFix:
     is_short_of_memory: bool
 
 
-def with_next_step(session: Session, diagnosis: Diagnosis, failed: int | None) -> Diagnosis:
-    described = [with_consequences(session, fix, failed) for fix in diagnosis.explanation.fixes]
-    words = replace(diagnosis.explanation, fixes=tuple(fix for fix, _ in described))
+def with_next_step(
+    session: Session, diagnosis: Diagnosis, failed: int | None, known: dict[object, Consequences]
+) -> Diagnosis:
+    """`known` keeps what has been worked out, since a panel is drawn again as each choice passes."""
+    for fix in diagnosis.explanation.fixes:
+        if (fix.edits, fix.trial) not in known:
+            known[fix.edits, fix.trial] = with_consequences(session, fix, failed)
+    described = [known[fix.edits, fix.trial] for fix in diagnosis.explanation.fixes]
+    fixes = zip(diagnosis.explanation.fixes, described, strict=True)
+    words = replace(diagnosis.explanation, fixes=tuple(replace(fix, consequences=lines) for fix, (lines, _) in fixes))
     return replace(diagnosis, explanation=words, fix_may_restart=any(restarts for _, restarts in described))
 
 
-def with_consequences(session: Session, fix: Fix, failed: int | None) -> tuple[Fix, bool]:
-    """The fix with what `%nbdiag fix` would do to the training and would run again. Also whether it restarts."""
+def with_consequences(session: Session, fix: Fix, failed: int | None) -> Consequences:
     if not fix.edits:
-        return fix, False
+        return (), False
     plan, protection = _plan(session, fix, failed), session.protection
     steps = protection.lead.steps if protection.lead else None
-    words = consequences(fix, plan, steps, protection.counter.seconds, session.context.dead)
-    return replace(fix, consequences=words), plan.reloads
+    return consequences(fix, plan, steps, protection.counter.seconds, session.context.dead), plan.reloads
 
 
 def begin(session: Session, opened: OpenDiagnosis, number: int) -> Text:

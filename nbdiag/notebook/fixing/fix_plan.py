@@ -85,7 +85,7 @@ def consequences(fix: Fix, plan: FixPlan, steps: int | None, seconds: float, res
     if repeated:
         places = joined([plan.place_of(step).where for step in repeated[:6]], "titles")
         lines.append(tr("It runs again what writes files, or uses the network or a program: {places}.", places=places))
-    if plan.reloads and not restarts_anyway:
+    if plan.reloads and plan.written and not restarts_anyway:  # For a file's own edit, the advice says it.
         lines.append(tr("The kernel restarts to read the module again, and keeps your variables."))
     return tuple(lines)
 

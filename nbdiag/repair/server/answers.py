@@ -18,14 +18,16 @@ from nbdiag.repair.server.trial import Trial
 from nbdiag.views.rerun_status import beginning
 
 
-def untried_fix(program: Program, proposals: Sequence[Proposal]) -> Fix:
+def untried_fix(goal: Goal, program: Program, proposals: Sequence[Proposal]) -> Fix:
     edits = program.edits()
     sentences = list(dict.fromkeys(one.advice for one in proposals if one.advice))
+    if any(edit.file for edit in edits) and not goal.script:
+        sentences.append(tr("Reading the edited file again takes a restart, which keeps your variables."))
     return Fix(joined(sentences), "\n".join(edit.new for edit in edits), edits, sources=tuple(program.sources()))
 
 
 def tried_fix(goal: Goal, trial: Trial, is_safe: bool) -> Fix:
-    fix, after = untried_fix(trial.program, trial.proposals), trial.result
+    fix, after = untried_fix(goal, trial.program, trial.proposals), trial.result
     if is_safe:
         found = [tr("It gives the same numbers as your code."), *memory_use(goal, after)]
     else:

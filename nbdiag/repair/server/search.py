@@ -93,7 +93,7 @@ class FixSearch:
     def _untried(self) -> Repair:
         for proposal in self._baseline.proposals:
             if proposal.edits and proposal.cannot_hide:
-                fix = answers.untried_fix(self._program.with_edits(proposal.edits), (proposal,))
+                fix = answers.untried_fix(self._goal, self._program.with_edits(proposal.edits), (proposal,))
                 return Repair("finished", proposal.origin, proposal.findings, (fix,))
         return self._in_words([])
 

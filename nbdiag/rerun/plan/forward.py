@@ -10,6 +10,8 @@ from nbdiag.model.cell import Cell
 from nbdiag.rerun.plan.effects import ANY_FILE, GENERATORS
 from nbdiag.rerun.plan.history import PastStatement, has_text, history_of, lines_of
 
+_SECONDS = 30.0  # A rerun can do without the analysis, by replaying all. A fix cannot.
+
 
 @dataclass(frozen=True)
 class RedoStep:
@@ -78,11 +80,11 @@ class _Slicer:
     ) -> None:
         self._files, self._trained, self._stateful, self._last = files, trained, stateful, len(cells) - 1
         edited = [replace(cell, source=texts.get(index, cell.source)) for index, cell in enumerate(cells)]
-        self._statements = history_of(edited, since).statements
+        self._statements = history_of(edited, since, seconds=_SECONDS).statements
         self._edited: set[int] = set()
         self._undone: dict[int, set[str]] = {}  # by position: what the statements that stood there had changed
         self._training: set[int] = set()
-        old = history_of(cells, since).statements
+        old = history_of(cells, since, seconds=_SECONDS).statements
         for index in range(len(cells) - 1):
             self._compare(cells[index], [each for each in old if each.cell == index], index, index in texts)
         # By name, the last statement that changed it in the kernel.

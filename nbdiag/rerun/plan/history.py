@@ -50,12 +50,15 @@ class History:
 
 
 def history_of(
-    cells: Sequence[Cell], since: Sequence[Cell] = (), namespace: Mapping[str, Any] | None = None
+    cells: Sequence[Cell], since: Sequence[Cell] = (), namespace: Mapping[str, Any] | None = None, seconds: float = 0
 ) -> History:
+    """Raises TooIntricateError once it has taken about `seconds`, or a small share of what a replay would take."""
     keeps_state.cache_clear()
     everything, statements, seeded = [*cells, *since], list[PastStatement](), False
     parsed = {source: parse(source)[1] for source in {cell.source for cell in everything}}
-    def_use = DefUse(_constants(parsed.values(), namespace or {}), _allowance(cells))
+    def_use = DefUse(
+        _constants(parsed.values(), namespace or {}), max(_allowance(cells), int(seconds * _STEPS_PER_SECOND))
+    )
     for index, cell in enumerate(everything):
         after = everything[index + 1] if index + 1 < len(everything) else None
         stop, has_chance_seed = _stop(cell, parsed[cell.source]), False

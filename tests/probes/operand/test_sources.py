@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbdiag.checks.frames import fault_from_frames
-from nbdiag.probes import restart_cost
 from nbdiag.probes.operand import suspects
+from nbdiag.training.holders import named_objects, tensors_in
 from tests.probes.cells import Cells, explained, words
 
 LABELS = """
@@ -194,7 +194,7 @@ def test_no_probe_runs_the_users_code_or_moves_any_state():
     before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     fault = cells.fault("F.cross_entropy(head(scores), [batch + 0, traps, one, two, three, four, stream][0])")
     suspects.find(None, cells.failure("[head, labels, traps, one, two, three, four, stream], 1 / 0"))
-    restart_cost.take(cells.namespace)
+    assert any(map(tensors_in, named_objects(cells.namespace).values()))
     assert (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()) == before
     assert (fault.surroundings.source.row, cells["touched"], len(list(cells["stream"]))) == (41, [], 3)
 
