@@ -21,6 +21,7 @@ class Inventory:
     only_in_copy: tuple[str, ...] = ()  # to be loaded once the user has made the objects again
     renamed: Mapping[str, str] = field(default_factory=dict)  # by its new name, each local of the failing function
     unfinished: tuple[str, ...] = ()  # they hold GPU values that may have been made after the fault
+    unfinished_parts: tuple[str, ...] = ()  # the same, where the weights of their models are known to be whole
     may_be_overwritten: bool = False  # a bad access may have written anywhere
     in_part: Mapping[str, str] = field(default_factory=dict)  # by variable, the type of a part that is not kept
     lost: tuple[str, ...] = ()

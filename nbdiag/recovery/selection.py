@@ -25,7 +25,15 @@ from nbdiag.snapshot.memory_file import (
     stored_size,
 )
 from nbdiag.snapshot.pickling import Contents, PicklingRules
-from nbdiag.training.holders import is_scheduler, is_stepping, named_objects, storage_id, tensors_in, variable_of
+from nbdiag.training.holders import (
+    is_scheduler,
+    is_stepping,
+    named_objects,
+    storage_id,
+    tensors_in,
+    variable_of,
+    weights_by_key,
+)
 from nbdiag.training.trained import TrainedWeights
 from nbdiag.usercode.safe_inspect import is_module, is_tensor, walk
 
@@ -235,10 +243,22 @@ def _with_step(selection: Selection, state: KernelState) -> Inventory:
         inventory = replace(inventory, step=state.step)
     if aftermath is None or not inventory.gpu_bytes:
         return inventory
-    unfinished = tuple(_unfinished(selection, state, aftermath))
+    suspects = list(_unfinished(selection, state, aftermath))
+    parts = tuple(name for name in suspects if _has_whole_models(name, selection.values.get(name), aftermath))
+    inventory, unfinished = (
+        replace(inventory, unfinished_parts=parts),
+        tuple(name for name in suspects if name not in parts),
+    )
     return replace(
         inventory, ahead=aftermath.standstill.ahead, unfinished=unfinished, may_be_overwritten=aftermath.bad_access
     )
+
+
+def _has_whole_models(name: str, value: Any, aftermath: Aftermath) -> bool:
+    models = filter(is_module, named_objects({name: value}).values())
+    weights = [weight for model in models for weight in weights_by_key(model).values() if storage_id(weight)]
+    on_gpu = [weight.untyped_storage() for weight in weights if weight.is_cuda]
+    return bool(on_gpu) and all(map(aftermath.census.was_finished, on_gpu))
 
 
 def _unfinished(selection: Selection, state: KernelState, aftermath: Aftermath) -> Iterator[str]:

@@ -73,6 +73,14 @@ def caveats(inventory: Inventory) -> list[Text]:
                 names=listed(inventory.unfinished, _SHOWN),
             )
         )
+    if inventory.unfinished_parts:
+        names = listed(inventory.unfinished_parts, _SHOWN)
+        lines.append(
+            tr(
+                "In {names} the weights are whole. Other tensors there, such as a running loss, may be unfinished.",
+                names=names,
+            )
+        )
     if inventory.step is not None and inventory.ahead is None:
         lines.append(tr("The GPU could not tell its last step, so counts and schedules may be ahead of the weights."))
     elif inventory.step is not None and inventory.ahead:
