@@ -27,20 +27,21 @@ class _Results(NamedTuple):
 def shortcuts(plan: Plan, job: Job, budget: float, strict: bool = True) -> list[Plan]:
     """The quickest first. The last one runs the failing cell from its start.
 
-    Without `strict`, a model that an edit has given another shape stays untrained, and that is no error.
+    `strict` is off for a trial. A model that an edit has given another shape then stays untrained, with no error.
+    What the training only read, such as a loss or a loader, is not carried over either, since that would undo an edit.
     """
     cell = job.cells[-1]
     if sum(each.training.seconds for each in job.cells if each.training) < _WORTH_SKIPPING:
         return [plan]
     copy = job.training() if job.training else None
     inside = copy if copy and copy.cell == cell.count else None
-    plans = [_without_training(plan, job, copy, strict) if copy and copy.ends_cell and not inside else plan]
+    plans = [_without_training(plan, job, copy, strict, strict) if copy and copy.ends_cell and not inside else plan]
     # With no copy, the weights stay as the cell found them, which is worth it only where the cell is too long.
     if not (training := cell.training) or not (inside or (estimate(plans[0], job.cells) or 0) > budget):
         return plans
     start = plans[0]
     if inside:  # The failing cell may give the names to other models, and loads the copy again.
-        start = replace(_without_training(plan, job, inside, strict=False), from_step=inside.step)
+        start = replace(_without_training(plan, job, inside, False, strict), from_step=inside.step)
     for mark in sorted({mark.step: mark for mark in training.bookmarks}.values(), key=lambda mark: mark.step):
         saved = (mark.seconds / mark.step - _PASSING_SECONDS) * (mark.step - COMPUTED_FIRST)
         if mark.step > COMPUTED_FIRST and saved >= _WORTH_SKIPPING and plan.steps[-1].action == "replay":
@@ -49,7 +50,7 @@ def shortcuts(plan: Plan, job: Job, budget: float, strict: bool = True) -> list[
     return plans
 
 
-def _without_training(plan: Plan, job: Job, copy: TrainingCopy, strict: bool) -> Plan:
+def _without_training(plan: Plan, job: Job, copy: TrainingCopy, strict: bool, carries_inputs: bool) -> Plan:
     """The copy is loaded in place of the statements that trained in the cells before the last."""
     cells = job.cells
     trained = [index for index, cell in enumerate(cells[:-1]) if cell.training]
@@ -61,7 +62,7 @@ def _without_training(plan: Plan, job: Job, copy: TrainingCopy, strict: bool) ->
     if sum(cell.training.seconds for cell in cells[:-1] if cell.training) < _WORTH_SKIPPING:
         return plan
     try:
-        results = _results(job, trained, copy)
+        results = _results(job, trained, copy, carries_inputs)
         steps = tuple(
             _shortened(step, cells[step.index], _load_call(copy, strict), results) if step.index in trained else step
             for step in plan.steps
@@ -71,7 +72,7 @@ def _without_training(plan: Plan, job: Job, copy: TrainingCopy, strict: bool) ->
     return plan if steps == plan.steps else Plan(steps, copy.step)
 
 
-def _results(job: Job, trained: list[int], copy: TrainingCopy) -> dict[tuple[int, int], _Results]:
+def _results(job: Job, trained: list[int], copy: TrainingCopy, carries_inputs: bool) -> dict[tuple[int, int], _Results]:
     """By cell and line, for each statement that trained."""
     history = history_of(job.cells, job.later(), job.namespace)
     live, results = Carriable(history, job.namespace or {}), {}
@@ -79,7 +80,8 @@ def _results(job: Job, trained: list[int], copy: TrainingCopy) -> dict[tuple[int
     for at, statement in enumerate(history.statements):
         if statement.cell in trained and _trains(statement.node, job.cells[statement.cell]):
             effects = statement.effects
-            carried = {name for name in effects.binds | effects.changes if live.needs(name, at) is not None}
+            changed = effects.binds | (effects.changes if carries_inputs else effects.writes)
+            carried = {name for name in changed if live.needs(name, at) is not None}
             unknown = (effects.binds | effects.writes) - carried - in_copy
             results[statement.cell, statement.node.lineno] = _Results(tuple(sorted(carried)), tuple(sorted(unknown)))
     return results

@@ -80,8 +80,37 @@ def test_a_late_fault_is_confirmed_and_its_fix_tried_from_the_snapshot_with_the_
     assert told in result.panel
     tried = kernel.ok("%nbdiag try").panel
     assert f"Tried: cell 4 then ran to its end. It passed over the cell's {told}" in tried
-    assert "model = nn.Linear(2, 4).cuda()" in [fix["code"] for fix in kernel.answer()["fixes"]]
-    assert "the trained weights do not fit model, which stayed untrained" in tried
+    # A wider head would be untrained, and so would never meet the bad labels: such a trial shows nothing.
+    assert ["ignore_index=3" in fix["code"] for fix in kernel.answer()["fixes"]] == [True]
+
+
+@pytest.mark.gpu
+@pytest.mark.forked
+@pytest.mark.parametrize("bad", [-1, 3])
+def test_a_trial_that_does_not_train_again_edits_what_the_training_read_and_keeps_the_splits_alike(kernel, bad):
+    kernel.ok(SHORT_CUTS)
+    kernel.ok("import time, torch\nfrom torch import nn\nfrom torch.utils.data import DataLoader, TensorDataset")
+    kernel.ok(
+        f"known, held = torch.arange(30) % 3, torch.tensor([0, 1, 2, {bad}, 2, 1])\n"
+        "train = DataLoader(TensorDataset(torch.ones(30, 2), known), 10)\n"
+        "test = DataLoader(TensorDataset(torch.ones(6, 2), held), 10)"
+    )
+    kernel.ok(
+        "model = nn.Linear(2, 3).cuda()\ncriterion = nn.CrossEntropyLoss()\n"
+        "sgd = torch.optim.SGD(model.parameters(), 0.05)\ntime.sleep(1)"
+    )
+    kernel.ok(
+        "history = []\nfor x, y in train:\n    loss = criterion(model(x.cuda()), y.cuda())\n"
+        "    sgd.zero_grad(); loss.backward(); sgd.step(); history.append(loss.item()); time.sleep(3)"
+    )
+    kernel.run("for x, y in test:\n    print(history[2], criterion(model(x.cuda()), y.cuda()).item())")
+    kernel.ok("%config NbDiag.try_budget = 30")
+    tried = kernel.ok("%nbdiag try").panel
+    edited = {edit["new"] for fix in kernel.answer()["fixes"] for edit in fix["edits"]}
+    wider = {"model = nn.Linear(2, 4).cuda()"} if bad == 3 else set()
+    assert edited == {f"criterion = nn.CrossEntropyLoss(ignore_index={bad})", *wider}, tried
+    assert "did not train again" in tried
+    assert ("the trained weights do not fit model, which stayed untrained" in tried) == bool(wider)
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Generator
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import psutil
@@ -99,12 +100,16 @@ class Trials:
             scratch.remove(self._folder)
 
     def _plan(self, cells: tuple[Cell, ...], goal: Goal) -> Plan:
-        """Only a cell that is replayed can be watched and edited, so all are, where there is time."""
-        job, whole = self._job, full_plan(cells)
-        if job.command or goal.own_edits or 2 * _REPLAYS * (estimate(whole, cells) or 0) <= self._options.budget:
+        """Only a cell that is replayed can be watched and edited, so as many are as there is time for."""
+        job, whole, share = self._job, full_plan(cells), self._options.budget / (2 * _REPLAYS)
+        if job.command or goal.own_edits or (estimate(whole, cells) or 0) <= share:
             return whole
-        plan = make_plan(cells, job.required, job.namespace, job.later())
-        plans = shortcuts(plan, job, self._options.budget / (2 * _REPLAYS), strict=False)
+        wide = self._shortened(cells, goal, job.required | _quick_cells(cells, share), share)
+        return wide if (estimate(wide, cells) or 0) <= 2 * share else self._shortened(cells, goal, job.required, share)
+
+    def _shortened(self, cells: tuple[Cell, ...], goal: Goal, required: frozenset[int], seconds: float) -> Plan:
+        job = self._job
+        plans = shortcuts(make_plan(cells, required, job.namespace, job.later()), job, seconds, strict=False)
         if goal.family == "memory":  # Steps that are passed over hold no memory.
             return plans[-1]
         return next((plan for plan in plans[:-1] if plan.passed_over == goal.passed_over), plans[0])
@@ -143,6 +148,13 @@ def _repairs(server: Child, seconds: float) -> Generator[Repair, None, None]:
                     return
     crash = "" if watchdog.overstepped else exit_words(watchdog.exit_code)
     yield replace(known, state="stopped" if watchdog.overstepped else "finished", crash=crash)
+
+
+def _quick_cells(cells: tuple[Cell, ...], seconds: float) -> frozenset[int]:
+    """The indexes of the quickest cells that did not train, as many as fit the time."""
+    timed = sorted((cell.seconds, index) for index, cell in enumerate(cells) if cell.seconds and not cell.training)
+    totals = accumulate(taken for taken, _ in timed)
+    return frozenset(index for (_, index), total in zip(timed, totals, strict=True) if total <= seconds)
 
 
 def _script_of(command: Command) -> tuple[str, ...]:

@@ -18,6 +18,9 @@ def objections(before: ReplayResult, after: ReplayResult) -> list[Text]:
         found.append(tr("No model holds {names}, so it is neither trained nor saved.", names=listed(stray)))
     if not error.is_blended:
         found += _changes_of_meaning(error, before.measured, after.measured)
+    labels = recodings(before.measured, after.measured, LABELS).values()
+    if after.untrained and any(None not in news for recoding in labels for news in recoding.changes.values()):
+        found.append(tr("The labels get new numbers, and the training that read the old ones was not replayed."))
     return [*found, *deeper_mistakes(before, after)]
 
 
