@@ -1,6 +1,6 @@
 """Take the manual's screenshots in a real JupyterLab: `tests/on-gpu .venv/bin/python -m docs.screenshots [FOLDER]`.
 
-With a folder, it writes every theme, width and language there, for a look at the design.
+With a folder, it writes every theme, width and language there, for a look at the design. The Chinese ones need a CJK font.
 """
 
 import os
@@ -38,6 +38,7 @@ def main(gallery: Path | None) -> None:
         folder.mkdir()
         env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         with open_lab(folder, env) as lab:
+            lab.page.set_viewport_size({"width": 1280, "height": 2400})
             lab.open(*cells)
             for index in range(len(cells)):
                 lab.run(index)

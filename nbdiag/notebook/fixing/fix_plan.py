@@ -98,7 +98,9 @@ def _on_training(fix: Fix, plan: FixPlan, steps: int | None, seconds: float) -> 
             if plan.new_models
             else []
         )
-    length = tr("{steps:,} steps, {time}", steps=steps, time=duration(seconds)) if steps else tr("of unknown length")
+    length = tr("of unknown length")
+    if steps is not None:
+        length = tr("{steps:,} steps, {time}", steps=steps, time=duration(seconds))
     if found.rebuilt_by_last:
         return [
             tr(

@@ -21,6 +21,8 @@ from nbdiag.views.rerun_status import beginning
 def untried_fix(goal: Goal, program: Program, proposals: Sequence[Proposal]) -> Fix:
     edits = program.edits()
     sentences = list(dict.fromkeys(one.advice for one in proposals if one.advice))
+    if [one.reading.partition("-")[0] for one in proposals] == ["renumber", "size"]:  # Each sentence denies the other.
+        sentences = [tr("If every value means something of its own, number them from 0 and make room for all.")]
     if any(edit.file for edit in edits) and not goal.script:
         sentences.append(tr("Reading the edited file again takes a restart, which keeps your variables."))
     return Fix(joined(sentences), "\n".join(edit.new for edit in edits), edits, sources=tuple(program.sources()))

@@ -65,7 +65,8 @@ def _on_values(error: FirstError, old: Measurements, new: Measurements) -> Itera
         was, now = fed_to(old, LABELS, labels_limit), fed_to(new, LABELS, labels.new_limit)
         if was and now and any(None in news for news in labels.changes.values()):
             share = now.ignored / now.total - was.ignored / was.total
-            yield tr("The loss ignores {share:.1%} of the labels, which it did not before.", share=share)
+            percent = f"{share:.1%}" if share >= 0.001 else "< 0.1%"
+            yield tr("The loss ignores {share} of the labels, which it did not before.", share=percent)
     if recoding is None or (fed := fed_to(new, op, recoding.new_limit)) is None or not new.saw_all_data:
         return
     unused = fed.limit - len(fed.values)
@@ -74,7 +75,7 @@ def _on_values(error: FirstError, old: Measurements, new: Measurements) -> Itera
         yield tr_plural("No label uses output {numbers}.", "No label uses outputs {numbers}.", unused, numbers=numbers)
     elif unused and fed.limit != limit:
         yield tr("The data uses {used:,} of the {limit:,} rows.", used=len(fed.values), limit=fed.limit)
-    elif fed.limit != limit:
+    elif fed.limit != limit and not recoding.changes:
         yield tr("The data uses all {limit:,} rows of the layer, and keeps its numbers.", limit=fed.limit)
 
 
