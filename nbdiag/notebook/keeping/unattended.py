@@ -27,7 +27,8 @@ def is_unattended(shell: Any) -> bool:
 
 
 def _request(shell: Any) -> dict[str, Any]:
-    return dict(getattr(shell, "parent_header", {}).get("content", {}))
+    message = getattr(shell, "parent_header", None) or {}  # ipykernel 6 has None until the first request
+    return dict(message.get("content", {}))
 
 
 class UnattendedRun:
