@@ -1,6 +1,7 @@
 """Take the manual's screenshots in a real JupyterLab: `tests/on-gpu .venv/bin/python -m docs.screenshots [FOLDER]`.
 
-With a folder, it writes every theme, width and language there, for a look at the design. The Chinese ones need a CJK font.
+With a folder, it writes every theme, width and language there, for a look at the design.
+The Chinese ones need a CJK font.
 """
 
 import os

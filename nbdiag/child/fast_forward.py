@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from nbdiag.child.process_state import restore_generators
+from nbdiag.child.workers import without_workers
 from nbdiag.model.plan import COMPUTED_FIRST, Landing
 from nbdiag.patches import Patches
 from nbdiag.protection.restore import load_at_step
@@ -134,14 +135,4 @@ class FastForward:
 
 def _fetching_here(iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A worker would load every batch. A stream keeps its workers, since its order depends on them."""
-
-    def call(loader: Any) -> Any:
-        settings = loader.num_workers, loader.timeout
-        if not isinstance(loader.dataset, IterableDataset):
-            loader.num_workers = loader.timeout = 0
-        try:
-            return iterate(loader)
-        finally:
-            loader.num_workers, loader.timeout = settings
-
-    return call
+    return without_workers(iterate, spared=IterableDataset)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from nbdiag.child.workers import without_workers
 from nbdiag.model.repair import LABELS
 from nbdiag.patches import Patches
 from nbdiag.repair.fork.columns import ColumnSummary, Key, arrays_in
@@ -19,7 +20,7 @@ class Loaders:
         self._all: dict[int, Any] = {}  # one for each data set
         patches = Patches()
         patches.wrap(torch.utils.data.DataLoader, "__init__", self._noting)
-        patches.wrap(torch.utils.data.DataLoader, "__iter__", _without_workers)
+        patches.wrap(torch.utils.data.DataLoader, "__iter__", without_workers)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._all.values())
@@ -67,16 +68,3 @@ def labels_of(
         if op == LABELS and labels and labels.keys() <= values <= {*range(limit), -100}
     }
     return tuple(tuple(values) for key, values in columns if key in keys and len(values) > 1)
-
-
-def _without_workers(iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(iterate)
-    def call(loader: Any) -> Any:
-        settings = loader.num_workers, loader.timeout
-        loader.num_workers = loader.timeout = 0
-        try:
-            return iterate(loader)
-        finally:
-            loader.num_workers, loader.timeout = settings
-
-    return call
