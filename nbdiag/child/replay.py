@@ -39,6 +39,7 @@ class Replay:
         self.answers = RecordedInputs(channel.held)
         self.shell = start_shell(channel, self.answers)
         sys.argv = list(request.argv)
+        is_on_gpu = False
         if request.cpu:
             from nbdiag.child.cpu import map_cuda_to_cpu
 
@@ -46,13 +47,16 @@ class Replay:
         elif request.uses_gpu:
             import torch
 
-            torch.ones(1, device=f"cuda:{request.gpu}").add(1).item()  # If this fails, the trouble is the child's own.
+            is_on_gpu = torch.backends.cuda.is_built()  # Of a command, the kernel can only suppose it.
+            if is_on_gpu:
+                # If this fails, the trouble is the child's own.
+                torch.ones(1, device=f"cuda:{request.gpu}").add(1).item()
         self.guard = Guard(
             Places(lambda: reversed(self.done)),
             lambda: self.shell.user_ns,
             trace=request.trace,
             on_fault=self._on_fault,
-            check_cpu=request.cpu or not request.uses_gpu,
+            check_cpu=not is_on_gpu,
         )
         self.guard.arm()
         self.reads = FileReads(channel.send, request.started)
