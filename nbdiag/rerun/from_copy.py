@@ -42,6 +42,8 @@ def shortcuts(plan: Plan, job: Job, budget: float, strict: bool = True) -> list[
     start = plans[0]
     if inside:  # The failing cell may give the names to other models, and loads the copy again.
         start = replace(_without_training(plan, job, inside, False, strict), from_step=inside.step)
+        if start.steps != plan.steps and training.seconds < _WORTH_SKIPPING:  # It failed in its first steps.
+            plans.insert(0, start)
     for mark in sorted({mark.step: mark for mark in training.bookmarks}.values(), key=lambda mark: mark.step):
         saved = (mark.seconds / mark.step - _PASSING_SECONDS) * (mark.step - COMPUTED_FIRST)
         if mark.step > COMPUTED_FIRST and saved >= _WORTH_SKIPPING and plan.steps[-1].action == "replay":

@@ -115,6 +115,15 @@ def test_a_trial_that_does_not_train_again_edits_what_the_training_read_and_keep
 
 @pytest.mark.gpu
 @pytest.mark.forked
+def test_a_second_training_that_fails_at_once_is_rerun_without_the_first(kernel):
+    kernel.ok(LONG)
+    kernel.ok("fit(DataLoader(data, 4), int)")
+    result = kernel.run("fit([(torch.ones(2, 2), torch.tensor([0, 3]))], int)")
+    assert kernel.answer()["confidence"] == "confirmed" and began(kernel) == [120, 0], result.panel
+
+
+@pytest.mark.gpu
+@pytest.mark.forked
 def test_where_the_position_in_the_data_is_lost_that_is_said_and_nothing_is_confirmed(kernel):
     stream = (
         "class Stream(torch.utils.data.Dataset):\n    drawn = 0\n    def __len__(self):\n        return 600\n"
