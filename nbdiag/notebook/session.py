@@ -28,6 +28,7 @@ from nbdiag.notebook.keeping.protection import Protection
 from nbdiag.notebook.keeping.unattended import UnattendedRun, is_unattended
 from nbdiag.notebook.last_error import error_of, note_last_error
 from nbdiag.notebook.patched import observe_calls
+from nbdiag.notebook.request import request_part
 from nbdiag.notebook.settings import NbDiag
 from nbdiag.notebook.watch import Watch
 from nbdiag.patches import Patches
@@ -306,12 +307,10 @@ class Session:
 
 def _is_aside(shell: Any) -> bool:
     """Whether the running request is no cell: one that VS Code hides, or one on a subshell, beside the cells."""
-    request = getattr(shell, "parent_header", {})
-    return request.get("content", {}).get("store_history") is False or bool(
-        request.get("header", {}).get("subshell_id")
-    )
+    is_hidden = request_part(shell, "content").get("store_history") is False
+    return is_hidden or bool(request_part(shell, "header").get("subshell_id"))
 
 
 def _cell_id(shell: Any) -> str | None:
-    metadata = getattr(shell, "parent_header", {}).get("metadata", {})
+    metadata = request_part(shell, "metadata")
     return metadata.get("cellId") or metadata.get("colab", {}).get("cell_id") or None

@@ -245,12 +245,12 @@ def _with_step(selection: Selection, state: KernelState) -> Inventory:
         return inventory
     suspects = list(_unfinished(selection, state, aftermath))
     parts = tuple(name for name in suspects if _has_whole_models(name, selection.values.get(name), aftermath))
-    inventory, unfinished = (
-        replace(inventory, unfinished_parts=parts),
-        tuple(name for name in suspects if name not in parts),
-    )
     return replace(
-        inventory, ahead=aftermath.standstill.ahead, unfinished=unfinished, may_be_overwritten=aftermath.bad_access
+        inventory,
+        ahead=aftermath.standstill.ahead,
+        unfinished=tuple(name for name in suspects if name not in parts),
+        unfinished_parts=parts,
+        may_be_overwritten=aftermath.bad_access,
     )
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbdiag.formatting import listed
 from nbdiag.model.text import Text, code, joined, tr
+from nbdiag.notebook.request import request_part
 
 if TYPE_CHECKING:
     from nbdiag.notebook.open_diagnosis import OpenDiagnosis
@@ -21,14 +22,9 @@ _OF_NBCLIENT = "--HistoryManager.hist_file=:memory:"  # It runs the cells for pa
 
 def is_unattended(shell: Any) -> bool:
     """Refusing `input()` is not enough: so do tools that keep the kernel, and go on with it after an error."""
-    if _request(shell).get("allow_stdin", True):
+    if request_part(shell, "content").get("allow_stdin", True):
         return False
     return _OF_NBCLIENT in sys.orig_argv or os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch"
-
-
-def _request(shell: Any) -> dict[str, Any]:
-    message = getattr(shell, "parent_header", None) or {}  # ipykernel 6 has None until the first request
-    return dict(message.get("content", {}))
 
 
 class UnattendedRun:
@@ -47,7 +43,7 @@ class UnattendedRun:
             self._logged.append(failure)
             self._log_answer(failure)
             lines.append(self._keep_report(failure))
-        ends_run = isinstance(error, Exception) and _request(session.shell).get("stop_on_error", True)
+        ends_run = isinstance(error, Exception) and request_part(session.shell, "content").get("stop_on_error", True)
         has_trained = session.protection.lead is not None
         is_about_to_be_lost = session.context.dead or (ends_run and (failure is not None or has_trained))
         if is_about_to_be_lost and not self._has_saved_dead_context:
